@@ -1,0 +1,79 @@
+"""Turn a piece of a matrix into canonical counts, or say why it holds none."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+MAX_COUNT = 100_000_000
+
+
+class NotCountsError(ValueError):
+    """The matrix holds a value that is not a UMI count."""
+
+
+def as_block(piece: Any, first_row: int, *, checked: bool = False) -> sparse.csr_array:
+    """Return `piece` as CSR with int32 counts, sorted unique indices and no stored zeros.
+
+    The result may share its indices with `piece`, which is never changed.
+    `checked` promises that an earlier pass found the piece to be in that form already, but for its dtype.
+    """
+    if sparse.issparse(piece):
+        piece = piece.tocsr()
+        values, indices, indptr = piece.data, piece.indices, piece.indptr
+    else:
+        values, indices, indptr = _dense_entries(np.asarray(piece))
+    with np.errstate(invalid="ignore", over="ignore"):
+        counts = values.astype(np.int32, copy=False)
+        block = csr_view(counts, indices.astype(np.int32, copy=False), indptr.astype(np.int32), piece.shape)
+        if checked or not len(counts):
+            return block
+        smallest = counts.min()
+        exact = counts is values or np.array_equal(counts.astype(values.dtype), values)
+    if not exact or smallest < 0 or counts.max() > MAX_COUNT:
+        raise NotCountsError(_describe(values, block, first_row))
+    if smallest == 0 or not block.has_canonical_format:
+        block = block.copy()
+        block.sum_duplicates()
+        block.eliminate_zeros()
+    return block
+
+
+def csr_view(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:
+    """Wrap existing arrays; SciPy's constructor would copy any that is a small slice of a large one."""
+    block = sparse.csr_array(shape, dtype=np.int32)
+    block.data, block.indices, block.indptr = data, indices, indptr
+    return block
+
+
+def with_values(block: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
+    """Return a matrix with the block's pattern of non-zeros, without copying it."""
+    return csr_view(values, block.indices, block.indptr, block.shape)
+
+
+def per_entry(block: sparse.csr_array, per_cell: np.ndarray) -> np.ndarray:
+    """Repeat each cell's value for each of its non-zeros."""
+    return np.repeat(per_cell, np.diff(block.indptr))
+
+
+def _dense_entries(piece: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    # Several times faster than SciPy's conversion, and it accepts float16.
+    flat = np.flatnonzero(piece != 0)
+    indptr = np.searchsorted(flat, np.arange(len(piece) + 1) * piece.shape[1])
+    columns = flat - np.repeat(np.arange(len(piece)) * piece.shape[1], np.diff(indptr))
+    return piece.ravel()[flat], columns, indptr
+
+
+def _describe(values: np.ndarray, block: sparse.csr_array, first_row: int) -> str:
+    values = values.astype(np.float64)
+    faults = [
+        (np.isnan(values), "a missing value", "Replace missing values with 0 if they stand for no molecules."),
+        (np.isinf(values), "an infinite value", "A division by zero upstream is the usual cause."),
+        (values < 0, "a negative value", "The data look scaled or regressed."),
+        (values != np.round(values), "a fraction", "The data look normalised, log-transformed or corrected."),
+        (values > MAX_COUNT, "too large a count", f"The largest supported count is {MAX_COUNT:,}."),
+    ]
+    found, fault, cause = next(entry for entry in faults if entry[0].any())
+    entry = found.argmax()
+    row = first_row + np.searchsorted(block.indptr, entry, side="right") - 1
+    return f"holds {fault} ({values[entry]:.10g} in row {row}, column {block.indices[entry]}). {cause}"

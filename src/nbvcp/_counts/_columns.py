@@ -1,0 +1,42 @@
+"""Blocks of rows from column-major storage, without converting the whole matrix."""
+
+from typing import Any
+
+import numba
+import numpy as np
+from scipy import sparse
+
+
+def csc_rows(matrix: Any, rows: slice) -> sparse.csr_array:
+    """Slice a CSC matrix with sorted indices by bisection; SciPy would read all of it for each block."""
+    data, indices, indptr = _gather(matrix.data, matrix.indices, matrix.indptr, rows.start, rows.stop)
+    return sparse.csc_array((data, indices, indptr), shape=(rows.stop - rows.start, matrix.shape[1])).tocsr()
+
+
+def backed_csc_rows(dataset: Any, rows: slice, block_size: int) -> sparse.csr_array:
+    """Slice a CSC matrix on disk, reading a few columns at a time."""
+    n_genes = dataset.shape[1]
+    step = max(block_size * n_genes // max(dataset.group["data"].size, 1), 1)
+    parts = [dataset[:, start : start + step][rows] for start in range(0, n_genes, step)]
+    return sparse.hstack(parts, format="csc").tocsr()
+
+
+@numba.njit(nogil=True, cache=True)
+def _gather(
+    data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, start: int, stop: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    n_genes = len(indptr) - 1
+    first = np.empty(n_genes, np.int64)
+    new_indptr = np.zeros(n_genes + 1, np.int32)
+    for gene in range(n_genes):
+        first[gene] = last = indptr[gene] + np.searchsorted(indices[indptr[gene] : indptr[gene + 1]], start)
+        while last < indptr[gene + 1] and indices[last] < stop:
+            last += 1
+        new_indptr[gene + 1] = new_indptr[gene] + last - first[gene]
+    new_data = np.empty(new_indptr[-1], data.dtype)
+    new_indices = np.empty(new_indptr[-1], np.int32)
+    for gene in range(n_genes):
+        for entry in range(new_indptr[gene], new_indptr[gene + 1]):
+            source = first[gene] + entry - new_indptr[gene]
+            new_data[entry], new_indices[entry] = data[source], indices[source] - start
+    return new_data, new_indices, new_indptr
