@@ -1,0 +1,1 @@
+"""From statistics to a posterior. Nothing here knows of AnnData, and JAX is imported only to fit."""

@@ -1,0 +1,136 @@
+"""Prepare, run and summarise the fit of a model with one `p` and no gates."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import gammaln, logit
+
+from .._fit import Genes
+from .._options import Priors
+from .._statistics import Histogram
+from ._estimate import DepthClasses, estimate
+from ._shared import PROGRAM, Data
+from ._svi import Optimisation, Params, pad, padded_size
+
+# Without a prior from the user, the fit puts the deepest cell here, far from 1, under a prior this weak.
+_DEEPEST_CAPTURE = 0.01
+_WEAK_SHAPE = 0.1
+
+
+class Solution(NamedTuple):
+    """The genes' posterior, with `theta` at a capture of 1, and the prior on capture that goes with it."""
+
+    genes: Genes
+    capture_prior: np.ndarray | None
+
+
+def prepare(
+    histogram: Histogram, classes: DepthClasses, shape: tuple[int, int], priors: Priors, *, variable_capture: bool
+) -> Data:
+    """Arrange the statistics for the model, with the guide started at the Dirichlet-multinomial estimate."""
+    if not variable_capture:
+        classes = classes.pooled(shape[0])
+    first = estimate(histogram, classes, shape, priors.r, shared_theta=not variable_capture)
+    r_total = first.r.sum(1)[classes.group]
+    theta = classes.total / r_total
+    information = classes.total / (1 + theta)
+    odds, capture_prior = np.average(theta, weights=classes.cells), None
+    start = {"r_loc": np.log(first.r), "r_log_precision": np.log(first.precision)}
+    if variable_capture:
+        weak_mean = _DEEPEST_CAPTURE * odds / theta.max()
+        a, b = capture_prior = np.array(priors.capture or (_WEAK_SHAPE, _WEAK_SHAPE * (1 / weak_mean - 1)))
+        odds *= (a + b) / a
+        capture = np.minimum((information * theta / odds + a) / (information + a + b * theta / odds), 0.95)
+        precision = information * (1 - capture) ** 2 + (a + b) * capture * (1 - capture)
+        start |= {"capture_loc": logit(capture), "capture_log_precision": np.log(precision)}
+    start |= {"p_loc": np.log(odds), "p_log_precision": np.log(1 + classes.cells @ information)}
+
+    slot, repeated = histogram.group * shape[1] + histogram.gene, histogram.value > 1
+    return Data(
+        gene_weight=np.ones(shape[1]),
+        detected=np.bincount(slot, histogram.cells, shape[0] * shape[1]).reshape(shape),
+        pair_slot=slot[repeated].astype(np.int64),
+        pair_value=histogram.value[repeated].astype(float),
+        pair_cells=histogram.cells[repeated],
+        group=classes.group.astype(np.int64),
+        total=classes.total,
+        cells=classes.cells,
+        constant=-histogram.cells @ gammaln(histogram.value + 1.0),
+        r_prior=np.array(priors.r),
+        p_prior=np.array(priors.p),
+        capture_prior=capture_prior,
+        start=start,
+        ridge=first.ridge,
+        ridge_precision=first.ridge_precision,
+    )
+
+
+def fit_shared(data: Data, optimisation: Optimisation, rng: np.random.Generator) -> Solution:
+    """Run SVI and summarise the genes."""
+    return summarise(data, optimise(data, optimisation, rng))
+
+
+def optimise(data: Data, optimisation: Optimisation, rng: np.random.Generator) -> Params:
+    """Return the guide's fitted parameters."""
+    options = optimisation.options
+    padded = _padded(data._replace(start=_at_priors(data)) if options.start == "prior" else data)
+    batches = partial(_epoch, padded, options.batch_size, rng) if options.batch_size else None
+    params = optimisation.run(PROGRAM, padded, data.detected.size + len(data.total), batches=batches)
+    return {name: params[name][tuple(map(slice, np.shape(first)))] for name, first in data.start.items()}
+
+
+def summarise(data: Data, params: Params) -> Solution:
+    """Take moments of the guide, adding the uncertainty along the ridge that all `r` share."""
+    ridge_variance = 1 / data.ridge_precision
+    if data.capture_prior is None:  # the groups' totals tie their ridges together
+        ridge_variance = np.full_like(ridge_variance, 1 / data.ridge_precision.sum())
+    r = np.exp(params["r_loc"])
+    r_sd = r * np.sqrt(np.exp(-params["r_log_precision"]) + data.ridge**2 * ridge_variance[:, None])
+    group_share = np.bincount(data.group, data.cells, len(r)) / data.cells.sum()
+    log_odds_sd = np.sqrt(np.exp(-params["p_log_precision"]) + group_share**2 @ ridge_variance)
+    ones = data.gene_weight
+    genes = Genes(r.T, r_sd.T, np.exp(params["p_loc"]) * ones, log_odds_sd * ones, 0 * ones, 0 * ones)
+    return Solution(genes, data.capture_prior)
+
+
+def _at_priors(data: Data) -> Params:
+    values = {"r_loc": np.log(data.r_prior[0] / data.r_prior[1]), "r_log_precision": np.log(data.r_prior[0])}
+    for name, prior in (("p", data.p_prior), ("capture", data.capture_prior)):
+        if prior is not None:
+            a, b = prior
+            values |= {f"{name}_loc": np.log(a / b), f"{name}_log_precision": np.log(a * b / (a + b))}
+    return {name: np.full_like(data.start[name], value) for name, value in values.items()}
+
+
+def _epoch(data: Data, batch_size: int, rng: np.random.Generator) -> Iterator[Data]:
+    """Deal the cells into batches, each of which stands for all of them in the sum over cells."""
+    members = np.ceil(data.cells).astype(int)  # a mixture's classes hold fractions of cells
+    order = rng.permutation(np.repeat(np.arange(len(members)), members))
+    n_batches = -(-len(order) // batch_size)
+    for batch in np.array_split(order, n_batches):
+        share = np.bincount(batch, minlength=len(members)) / np.maximum(members, 1)
+        yield data._replace(cells=data.cells * share * n_batches)
+
+
+def _padded(data: Data) -> Data:
+    n_groups, n_genes = data.detected.shape
+    genes, pairs, classes = (
+        padded_size(n_genes, n_groups),
+        padded_size(len(data.pair_slot)),
+        padded_size(len(data.total)),
+    )
+    sizes = {"r": genes, "capture": classes}
+    return data._replace(
+        gene_weight=pad(data.gene_weight, genes, zeros=True),
+        detected=pad(data.detected, genes, zeros=True),
+        pair_slot=pad(data.pair_slot // n_genes * genes + data.pair_slot % n_genes, pairs),
+        pair_value=pad(data.pair_value, pairs),
+        pair_cells=pad(data.pair_cells, pairs, zeros=True),
+        group=pad(data.group, classes),
+        total=pad(data.total, classes),
+        cells=pad(data.cells, classes, zeros=True),
+        ridge=pad(data.ridge, genes, zeros=True),
+        start={name: pad(x, sizes[name.split("_")[0]]) if np.ndim(x) else x for name, x in data.start.items()},
+    )
