@@ -1,0 +1,10 @@
+"""The values of each layer, for one block of counts."""
+
+from ._dense import DENSE, bounds, draws
+from ._expected_log import expected_log
+from ._resampling import draw_seeds, resample
+from ._sparse import SPARSE
+
+OUTPUTS = (*SPARSE, *DENSE)
+
+__all__ = ["DENSE", "OUTPUTS", "SPARSE", "bounds", "draw_seeds", "draws", "expected_log", "resample"]

@@ -1,0 +1,137 @@
+"""Outputs for chosen genes and cells."""
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import stats
+
+from .. import _input as read
+from .._counts import open_counts
+from .._layers import build_layer, require_memory
+from .._options import Seed, one_of, positive, whole
+from .._outputs import OUTPUTS, SPARSE, bounds, draws
+from .._store import read_fit
+
+
+def expression(
+    adata: AnnData,
+    kind: str,
+    *,
+    genes: read.Selection = None,
+    cells: read.Selection = None,
+    interval: float | None = None,
+    n_draws: int | None = None,
+    layer: str | None = None,
+    rng: Seed = 0,
+    key: str = "nbvcp",
+) -> pd.DataFrame:
+    """Compute any output for chosen genes and cells, without building its layer.
+
+    The values are those that the layer would hold, also after slicing, saving and loading.
+
+    Parameters
+    ----------
+    adata
+        A fitted object that still holds its counts.
+    kind
+        `"norm"`, `"log1p"`, `"resampled"`, `"denoised"`, `"fractions"` or `"residuals"`.
+    genes, cells
+        Names, positions or a Boolean mask; by default all.
+    interval
+        For `denoised` and `fractions`: also return the central credible interval with this probability.
+    n_draws
+        For `denoised` and `fractions`: return this many posterior draws instead.
+    layer
+        The layer that holds the counts, if they have moved since the fit.
+    rng
+        Seeds the draws.
+    key
+        The key of the fit.
+
+    Returns
+    -------
+    Cells × genes. With `interval`, the columns have an outer level of `"mean"`, `"lower"` and `"upper"`. With
+    `n_draws`, the rows have an outer level that numbers the draws. Both take the fitted parameters as known.
+
+    Examples
+    --------
+    >>> import nbvcp as nv
+    >>> adata = nv.datasets.pbmc()
+    >>> nv.tl.nbvcp(adata, outputs=())
+    >>> molecules = nv.get.expression(adata, "denoised", genes=["CD79A", "LYZ"], interval=0.95)
+    >>> molecules["upper"].shape
+    (700, 2)
+    """
+    one_of(kind, OUTPUTS, "kind")
+    if interval is not None or n_draws is not None:
+        if kind not in ("denoised", "fractions") or None not in (interval, n_draws):
+            raise ValueError("Pass one of `interval` and `n_draws`, and only for `denoised` or `fractions`.")
+        copies = 3 if interval is not None and positive(interval, "interval", most=1) else whole(n_draws, "n_draws")
+    else:
+        copies = 0
+    rows, columns = read.positions(adata.obs_names, cells, "cells"), read.positions(adata.var_names, genes, "genes")
+    fit = read_fit(adata, key).subset(rows, columns)
+    require_memory((4 + 32 * copies) * len(rows) * len(columns), "This table", "Choose fewer `genes` or `cells`.")
+    with read.reading_counts(adata, fit.layer(layer)) as counts:
+        block = counts.take(rows, columns)
+
+    def frame(values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values, index=adata.obs_names[rows], columns=adata.var_names[columns], copy=False)
+
+    if n_draws is not None:
+        index = pd.MultiIndex.from_product([range(n_draws), adata.obs_names[rows]], names=["draw", "cell"])
+        values = draws(kind, block, fit, n_draws, np.random.default_rng(rng))
+        return pd.DataFrame(values.reshape(len(index), -1), index=index, columns=adata.var_names[columns], copy=False)
+    values = build_layer(kind, open_counts(block), fit)
+    mean = frame(values.toarray() if kind in SPARSE else values)
+    if interval is None:
+        return mean
+    lower, upper = bounds(kind, block, fit, interval)
+    return pd.concat({"mean": mean, "lower": frame(lower), "upper": frame(upper)}, axis=1)
+
+
+def composition(
+    adata: AnnData, *, genes: read.Selection = None, interval: float = 0.95, key: str = "nbvcp"
+) -> pd.DataFrame:
+    """Describe the population's composition: the Dirichlet(r) from which each cell's fractions are drawn.
+
+    With a `p` for each gene or gates, compositions are not Dirichlet, and each gene gets the Beta distribution
+    that has its mean fraction and its variance.
+
+    Parameters
+    ----------
+    adata
+        A fitted object.
+    genes
+        Names, positions or a Boolean mask; by default all.
+    interval
+        The share of cells whose fraction lies between `lower` and `upper`.
+    key
+        The key of the fit.
+
+    Returns
+    -------
+    One row a gene (for groups or components, a group and a gene), with its `concentration`, and the `mean`, `sd`,
+    `lower` and `upper` of its fraction among cells.
+
+    Examples
+    --------
+    >>> import nbvcp as nv
+    >>> adata = nv.datasets.pbmc()
+    >>> nv.tl.nbvcp(adata, outputs=())
+    >>> round(float(nv.get.composition(adata)["mean"].sum()), 6)
+    1.0
+    """
+    positive(interval, "interval", most=1)
+    columns = read.positions(adata.var_names, genes, "genes")
+    fit = read_fit(adata, key).subset(genes=columns)
+    tables = {}
+    for k, name in enumerate(fit.groups):
+        r, gate = fit.genes.r[:, k], fit.genes.gate
+        mean = fit.genes.counts(np.ones(1), k).mean[0] / fit.expected_total[k]
+        concentration = r * (1 - gate) / (1 + gate * r)
+        beta = stats.beta(concentration, np.maximum(concentration * (1 / mean - 1), 1e-12))
+        summary = {"concentration": concentration, "mean": mean, "sd": beta.std()}
+        summary["lower"], summary["upper"] = beta.interval(interval)
+        tables[name] = pd.DataFrame(summary, index=adata.var_names[columns])
+    return pd.concat(tables, names=["group", "gene"]) if fit.variant.grouped else tables["all"]

@@ -1,0 +1,9 @@
+"""Tools that fit models or test on counts."""
+
+from ._compare import compare
+from ._goodness_of_fit import goodness_of_fit
+from ._markers import markers
+from ._nbvcp import nbvcp
+from ._project import project
+
+__all__ = ["compare", "goodness_of_fit", "markers", "nbvcp", "project"]
