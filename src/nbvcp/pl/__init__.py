@@ -1,0 +1,24 @@
+"""Diagnostic plots. They read stored results and the counts, and never fit.
+
+Each follows `sc.settings.autoshow` unless `show` is given, and returns its axes or figure when it is not shown.
+"""
+
+from ._cells import capture, depth_effect
+from ._counts import dilution, ppc
+from ._diagnostics import diagnostics
+from ._genes import dispersion, mean_variance, zeros
+from ._inference import compare, elbo, posterior
+
+__all__ = [
+    "capture",
+    "compare",
+    "depth_effect",
+    "diagnostics",
+    "dilution",
+    "dispersion",
+    "elbo",
+    "mean_variance",
+    "posterior",
+    "ppc",
+    "zeros",
+]

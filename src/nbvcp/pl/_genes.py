@@ -1,0 +1,127 @@
+"""Plots with a point for each gene."""
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+
+from . import _style as style
+from ._sample import Sample
+
+
+@style.documented
+def dispersion(
+    adata: AnnData,
+    *,
+    n_named: int = 6,
+    layer: str | None = None,
+    key: str = "nbvcp",
+    ax: Axes | None = None,
+    show: bool | None = None,
+) -> Axes | None:
+    """Plot each gene's dispersion against its mean, with 95% intervals, and name the worst-fitted genes.
+
+    With a shared `p` the dispersion only mirrors the *fitted* mean. The axis shows the *observed* mean, so genes
+    that leave the line are those whose mean the model misses.
+
+    Parameters
+    ----------
+    {adata}
+    n_named
+        The most genes to name, of those that misfit significantly.
+    {layer, key, ax, show}
+
+    Examples
+    --------
+    >>> import nbvcp as nv
+    >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
+    >>> ax = nv.pl.dispersion(adata, show=False)
+    """
+    return style.finish(draw_dispersion(Sample(adata, key, layer), ax, n_named), show)
+
+
+@style.documented
+def mean_variance(
+    adata: AnnData, *, layer: str | None = None, key: str = "nbvcp", ax: Axes | None = None, show: bool | None = None
+) -> Axes | None:
+    """Plot each gene's observed variance beside the model's, and that of Poisson counts at the same captures.
+
+    Parameters
+    ----------
+    {adata, layer, key, ax, show}
+
+    Examples
+    --------
+    >>> import nbvcp as nv
+    >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
+    >>> ax = nv.pl.mean_variance(adata, show=False)
+    """
+    return style.finish(draw_mean_variance(Sample(adata, key, layer), ax), show)
+
+
+@style.documented
+def zeros(
+    adata: AnnData, *, layer: str | None = None, key: str = "nbvcp", ax: Axes | None = None, show: bool | None = None
+) -> Axes | None:
+    """Plot each gene's observed share of zeros against what thinning alone predicts; with gates too, if fitted.
+
+    Parameters
+    ----------
+    {adata, layer, key, ax, show}
+
+    Examples
+    --------
+    >>> import nbvcp as nv
+    >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
+    >>> ax = nv.pl.zeros(adata, show=False)
+    """
+    return style.finish(draw_zeros(Sample(adata, key, layer), ax), show)
+
+
+def draw_dispersion(sample: Sample, ax: Axes | None, n_named: int = 6) -> Axes:
+    """Draw :func:`dispersion`."""
+    fit, observed = sample.fit, sample.goodness["mean_observed"].to_numpy()
+    r, r_sd = fit.pooled_r
+    shown, worst = observed > 0, sample.worst(n_named)
+    low, high = fit.genes.r_distribution(r[shown], r_sd[shown]).interval(0.95)
+    ax = style.axes(ax)
+    style.intervals(ax, observed[shown], 1 / high, 1 / low)
+    style.dots(ax, observed[shown], 1 / r[shown], style.BLUE, "posterior estimate")
+    ax.set(xscale="log", yscale="log", xlabel="observed mean count", ylabel="dispersion, 1 / r", title="Dispersion")
+    style.name_points(ax, sample.names(worst), observed[worst], 1 / r[worst])
+    style.legend(ax, loc="lower left")
+    return ax
+
+
+def draw_mean_variance(sample: Sample, ax: Axes | None) -> Axes:
+    """Draw :func:`mean_variance`."""
+    table, capture = sample.goodness, sample.fit.cells.relative_capture
+    shown, worst = table[table["mean_observed"] > 0], sample.worst(6)
+    mean = shown["mean_observed"].to_numpy()
+    grid = np.geomspace(mean.min(), mean.max(), 100) if len(mean) else mean
+    ax = style.axes(ax)
+    # As a ratio to the mean, since on the usual axes every model hugs the diagonal.
+    style.dots(ax, mean, shown["variance_observed"] / mean, style.GREY, "observed")
+    style.dots(ax, mean, shown["variance_expected"] / shown["mean_expected"], style.BLUE, "model")
+    poisson = 1 + grid * capture.var() / capture.mean() ** 2
+    ax.plot(grid, poisson, "--", color=style.ORANGE, label="Poisson, given capture")
+    ax.set(xscale="log", yscale="log", xlabel="observed mean count", ylabel="variance / mean", title="Variance")
+    low, high = ax.get_ylim()
+    ax.set_ylim(low, high * (high / low) ** 0.25)  # room for the legend
+    named = table.loc[worst]
+    x = named["mean_observed"].to_numpy()
+    style.name_points(ax, sample.names(worst), x, named["variance_observed"].to_numpy() / np.maximum(x, 1e-300))
+    style.legend(ax, loc="upper left")
+    return ax
+
+
+def draw_zeros(sample: Sample, ax: Axes | None) -> Axes:
+    """Draw :func:`zeros`."""
+    table = sample.goodness.dropna()
+    ax = style.axes(ax)
+    ax.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8, label="as predicted")
+    style.dots(ax, table["zeros_ungated"], table["zeros_observed"], style.BLUE, "thinning alone")
+    if sample.fit.variant.zero_inflated:
+        style.dots(ax, table["zeros_expected"], table["zeros_observed"], style.ORANGE, "with gates")
+    ax.set(xlabel="predicted share of zeros", ylabel="observed share of zeros", title="Zeros")
+    style.legend(ax, loc="lower right")
+    return ax

@@ -1,0 +1,188 @@
+"""Plots of the inference itself."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+from scipy import stats
+from scipy.special import expit, logit
+
+from .. import _input as read
+from .._draws import capture_beta
+from .._fit import Fit
+from .._store import read_fit
+from . import _style as style
+from ._sample import Sample
+
+type Density = Callable[[np.ndarray], np.ndarray]
+
+
+@style.documented
+def elbo(adata: AnnData, *, key: str = "nbvcp", ax: Axes | None = None, show: bool | None = None) -> Axes | None:
+    """Plot the loss by step, as its excess over the final loss, and say whether the fit converged.
+
+    Parameters
+    ----------
+    {adata, key, ax, show}
+
+    Examples
+    --------
+    >>> import nbvcp as nv
+    >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
+    >>> ax = nv.pl.elbo(adata, show=False)
+    """
+    return style.finish(draw_elbo(read_fit(adata, key), ax), show)
+
+
+@style.documented
+def posterior(
+    adata: AnnData,
+    genes: read.Selection = None,
+    cells: read.Selection = None,
+    *,
+    key: str = "nbvcp",
+    show: bool | None = None,
+) -> Figure | None:
+    """Plot the prior and posterior densities of `p`, of genes' `r` (and gates), and of cells' capture.
+
+    Each density is scaled to its highest point in view, since the priors are far wider than the posteriors.
+
+    Parameters
+    ----------
+    {adata}
+    genes
+        By default three, from high to modest expression.
+    cells
+        By default the shallowest and the deepest above the depth floor.
+    {key, show}
+
+    Examples
+    --------
+    >>> import nbvcp as nv
+    >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
+    >>> figure = nv.pl.posterior(adata, ["LYZ"], show=False)
+    """
+    sample = Sample(adata, key)
+    columns = sample.typical(3) if genes is None else sample.chosen(genes)
+    totals = sample.fit.depths.total
+    rows = (
+        np.unique(sample.rows[[totals.argmin(), totals.argmax()]])
+        if cells is None
+        else read.positions(adata.obs_names, cells, "cells")
+    )
+    if len(rows) > 48:
+        raise ValueError(f"{len(rows)} cells are too many to draw; choose at most 48.")
+    fit = sample.whole_fit.subset(rows, columns)
+    variant, priors, rescaling = fit.variant, fit.params["priors"], fit.mean_capture / fit.prior_scale
+
+    def p_prior(p: np.ndarray) -> np.ndarray:  # carried from the scale of the fit to the stored one
+        fitted = expit(logit(p) + np.log(rescaling))
+        return stats.beta.pdf(fitted, *priors["p"]) * fitted * (1 - fitted) / (p * (1 - p))
+
+    plots: list[tuple[str, str, list[Any], Density | None]] = []
+    if variant.shared_p:
+        plots.append(("all genes", "p", [_beta(fit.p[0], fit.p_sd[0])], p_prior))
+    for j, name in enumerate(sample.names(columns)):
+        of_groups = [fit.genes.r_distribution(fit.genes.r[j, k], fit.genes.r_sd[j, k]) for k in range(len(fit.groups))]
+        plots.append((name, "r", of_groups, stats.gamma(priors["r"][0], scale=1 / priors["r"][1]).pdf))
+        if not variant.shared_p:
+            plots.append((name, "p", [_beta(fit.p[j], fit.p_sd[j])], None))
+        if variant.zero_inflated:
+            plots.append(
+                (name, "gate", [_beta(fit.genes.gate[j], fit.genes.gate_sd[j])], stats.beta(*priors["gate"]).pdf)
+            )
+    if fit.capture_prior is not None:
+        prior = partial(stats.beta.pdf, a=fit.capture_prior[0], b=fit.capture_prior[1], scale=rescaling)
+        for name, a, b in zip(adata.obs_names[rows], *capture_beta(fit), strict=True):
+            plots.append((name, "capture", [stats.beta(a, b)], prior))
+
+    figure, axes = style.panels(len(plots), 3, (3.4, 2.5))
+    for ax, (title, label, posteriors, density) in zip(axes, plots, strict=True):
+        _draw_densities(ax, posteriors, density)
+        ax.set(xlabel=label, ylabel="relative density")
+        ax.set_title(title, **style.PLAIN)
+    style.legend(axes[0], loc="upper center", ncols=2)
+    if len(fit.groups) > 1:
+        lines = axes[1].lines[: len(fit.groups)]
+        style.legend(
+            axes[min(2, len(axes) - 1)], lines, fit.groups, loc="upper left", bbox_to_anchor=(1, 1), fontsize="x-small"
+        )
+    return style.finish(figure, show)
+
+
+@style.documented
+def compare(table: pd.DataFrame, *, ax: Axes | None = None, show: bool | None = None) -> Axes | None:
+    """Plot how far each model falls short of the best on held-out cells, with two standard errors.
+
+    Parameters
+    ----------
+    table
+        The result of :func:`nbvcp.tl.compare`.
+    {ax, show}
+
+    Examples
+    --------
+    >>> import nbvcp as nv
+    >>> table = nv.tl.compare(nv.datasets.pbmc(), {"default": {}, "own p": {"shared_p": False}})
+    >>> ax = nv.pl.compare(table, show=False)
+    """
+    if not isinstance(table, pd.DataFrame) or not {"difference", "difference_se", "chosen"} <= set(table):
+        raise TypeError("Pass the table that `nv.tl.compare(adata, models)` returns.")
+    ax, y = style.axes(ax), np.arange(len(table))
+    ax.axvline(0, color=style.GREY, linewidth=0.8)
+    for rows, colour, marker, label in (
+        (table["chosen"], style.BLUE, "D", "chosen"),
+        (~table["chosen"], style.GREY, "o", "others"),
+    ):
+        part = table[rows]
+        ax.errorbar(
+            part["difference"],
+            y[rows],
+            xerr=2 * part["difference_se"],
+            fmt=marker,
+            color=colour,
+            capsize=3,
+            label=label,
+        )
+    ax.set_yticks(y, list(map(str, table.index)), **style.PLAIN)
+    ax.set(xlabel="held-out log-likelihood less the best (nats a cell)", ylabel="model", ylim=(len(table) - 0.5, -0.5))
+    style.legend(ax, loc="best", markerscale=1)
+    return style.finish(ax, show)
+
+
+def draw_elbo(fit: Fit, ax: Axes | None) -> Axes:
+    """Draw :func:`elbo`."""
+    ax, excess = style.axes(ax), fit.elbo[-1] - fit.elbo
+    ax.plot(np.arange(1, len(excess) + 1), excess, marker="." if len(excess) < 100 else "", color=style.BLUE)
+    ax.set_yscale("symlog", linthresh=1 if np.abs(excess).max() > 1e6 else 0.1)
+    title = f"{'Converged' if fit.converged else 'Not converged'} after {len(excess):,} steps"
+    ax.set(xlabel="step", ylabel="loss above the final loss (nats)", title=title)
+    ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    return ax
+
+
+def _beta(mean: float, sd: float) -> Any:
+    size = max(mean * (1 - mean) / sd**2 - 1, 0.1)
+    return stats.beta(mean * size, (1 - mean) * size)
+
+
+def _draw_densities(ax: Axes, posteriors: list[Any], prior: Density | None) -> None:
+    grids = [np.linspace(posterior.ppf(1e-4), posterior.isf(1e-4), 201)[1:-1] for posterior in posteriors]
+    for k, (posterior, x) in enumerate(zip(posteriors, grids, strict=True)):
+        ax.plot(x, _peaked(posterior.pdf(x)), label="posterior" if k == 0 else None, **style.series_style(k))
+    if prior is not None:
+        x = np.linspace(np.min(grids), np.max(grids), 200)
+        ax.plot(x, _peaked(prior(x)), "--", color="black", linewidth=1, label="prior")
+    ax.set(ylim=(0, 1.3), yticks=[0, 0.5, 1])
+    ax.xaxis.set_major_locator(MaxNLocator(3))
+    ax.ticklabel_format(axis="x", useOffset=False)
+
+
+def _peaked(density: np.ndarray) -> np.ndarray:
+    return density / max(np.nan_to_num(density, posinf=0).max(), 1e-300)
