@@ -64,7 +64,8 @@ class SVIOptions:
         A NumPyro or Optax optimiser, in place of the tuned Adam. It is given natural gradients, and its steps
         are shortened whenever they raise the loss.
     batch_size
-        Estimate the cells' part of the likelihood from mini-batches of this many cells.
+        Estimate the cells' part of the likelihood from mini-batches of this many cells. The size doubles whenever
+        their noise stops the loss from falling.
     start
         `"estimate"` starts the guide at a closed-form estimate, `"prior"` at the priors.
 

@@ -127,18 +127,16 @@ def place_genewise(
     def weighted_terms(nodes: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         every, detection, molecule = terms(nodes, xp=np)
         # A detection cancels the zero's term, whose bend is the hardest to follow.
-        yield every, len(totals) - detected * (detection is not None)
+        yield every, np.count_nonzero(totals) - detected * (detection is not None)
         yield molecule, molecules + detected * kept.r[:, 0] * (detection is not None)
 
+    # A last pass compiles nothing, so it can afford to be more exact.
+    error = _ERROR_PER_COUNT * max(detected.sum(), 1) * (1e-3 if for_genes is None else 1)
+    margin = 3 / np.sqrt(1 + totals[relevant])  # the width of each posterior
     for _ in range(8):
         span = np.log(np.minimum(guess[relevant], 1))
-        grid = Chebyshev.accurate(
-            span.min() - 0.5,
-            span.max() + 0.5,
-            weighted_terms,
-            _ERROR_PER_COUNT * max(detected.sum(), 1),
-            for_genes or 0,
-        )
+        low, high = (span - margin).min() - 0.3, (span + margin).max() + 0.3
+        grid = Chebyshev.accurate(low, high, weighted_terms, error, for_genes or 0)
         every, *tables = terms(grid.nodes, xp=np)
         tables = [None if table is None else _full_width(table, fitted) for table in tables]
         work = partial(
@@ -147,7 +145,7 @@ def place_genewise(
         cells, sums = counts.reduce(work, totals, guess)
         guess = cells["capture"]
         found = np.log(guess[relevant])
-        if grid.low + 0.1 < found.min() and found.max() < grid.high - 0.1:
+        if low < (found - margin).min() and (found + margin).max() < high:
             break
     placed = Cells(guess, cells["cv"], np.zeros(len(totals), dtype=int), mass=cells["mass"])
     return GenewisePass(placed, cells["log_evidence"], grid, sums)

@@ -33,7 +33,7 @@ def fit_genewise(
     data = prepare(statistics.histogram.of_genes(seen), capture[filled], shared.genes, variant, priors)
     constant, params = data.constant, data.start
     # A pass costs as much as many steps on a large matrix, so rounds are longer there.
-    most_steps = 8 + len(totals) // 5000
+    most_steps = 8 + int(filled.sum()) // 5000
     while True:
         if prior is not None:
             genes = summarise(params, variant).spread(seen)

@@ -20,6 +20,11 @@ class Marginal(NamedTuple):
     def mean(self) -> Array:
         return (self.nodes * self.weights).sum(0)
 
+    @property
+    def log_error(self) -> Array:
+        """What the nodes miss of the expected log."""
+        return self.log - (jnp.log(self.nodes) * self.weights).sum(0)
+
 
 def point(value: Any) -> Marginal:
     """Describe a known value, so that the same likelihood serves draws and expectations."""

@@ -76,7 +76,7 @@ def optimise(data: Data, optimisation: Optimisation, rng: np.random.Generator) -
     """Return the guide's fitted parameters."""
     options = optimisation.options
     padded = _padded(data._replace(start=_at_priors(data)) if options.start == "prior" else data)
-    batches = partial(_epoch, padded, options.batch_size, rng) if options.batch_size else None
+    batches = partial(_epoch, padded, rng) if options.batch_size else None
     params = optimisation.run(PROGRAM, padded, data.detected.size + len(data.total), batches=batches)
     return {name: params[name][tuple(map(slice, np.shape(first)))] for name, first in data.start.items()}
 
@@ -104,14 +104,20 @@ def _at_priors(data: Data) -> Params:
     return {name: np.full_like(data.start[name], value) for name, value in values.items()}
 
 
-def _epoch(data: Data, batch_size: int, rng: np.random.Generator) -> Iterator[Data]:
+def _epoch(data: Data, rng: np.random.Generator, batch_size: int) -> Iterator[Data]:
     """Deal the cells into batches, each of which stands for all of them in the sum over cells."""
     members = np.ceil(data.cells).astype(int)  # a mixture's classes hold fractions of cells
-    order = rng.permutation(np.repeat(np.arange(len(members)), members))
-    n_batches = -(-len(order) // batch_size)
-    for batch in np.array_split(order, n_batches):
-        share = np.bincount(batch, minlength=len(members)) / np.maximum(members, 1)
-        yield data._replace(cells=data.cells * share * n_batches)
+    by_depth = np.repeat(np.arange(len(members)), members)
+    n_batches = -(-len(by_depth) // batch_size)
+    # Each batch takes one cell from each run of like depth, which leaves far less noise than a plain shuffle.
+    order = by_depth[np.argsort(np.arange(len(by_depth)) // n_batches + rng.random(len(by_depth)))]
+    for batch in (order[first::n_batches] for first in range(n_batches)):
+        cells = data.cells * np.bincount(batch, minlength=len(members)) / np.maximum(members, 1)
+        # Scaled to each group's molecules, not its cells: the genes' sum has them all, and a gap would swamp the ridge.
+        whole, part = (np.bincount(data.group, weights * data.total) for weights in (data.cells, cells))
+        yield data._replace(
+            cells=np.where(part[data.group] > 0, cells * (whole / np.maximum(part, 1e-300))[data.group], data.cells)
+        )
 
 
 def _padded(data: Data) -> Data:

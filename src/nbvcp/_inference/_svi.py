@@ -21,6 +21,7 @@ type Params = dict[str, Any]
 _ADAM = Adam(step_size=1.4, b1=0.1, b2=0.5, eps=2.0)
 _STEPS_BETWEEN_CHECKS = 50
 _CHECKS_TO_CONVERGE = 3
+_NOISY_SLACK = 10  # on the tolerance, for mini-batches and optimisers that jitter
 
 
 class Program(NamedTuple):
@@ -30,6 +31,12 @@ class Program(NamedTuple):
     guide: Callable[[Any], None]
     elbo: Callable[[Callable[[Any], None], Callable[[Any], None], Any], jax.Array]  # (model, guide, data)
     natural_gradient: Callable[[Params, Params, Any], Params]  # (gradient, params, data)
+
+
+class _State(NamedTuple):
+    params: Params
+    optimizer: Any
+    promise: Any  # what a Newton step would have gained before the last step
 
 
 class QuadratureELBO(ELBO):
@@ -84,39 +91,42 @@ class Optimisation:
         data: Any,
         n_latent: int,
         *,
-        batches: Callable[[], Iterable[Any]] | None = None,
+        batches: Callable[[int], Iterable[Any]] | None = None,
         most_steps: float = np.inf,
     ) -> Params:
-        """Improve on `data.start`. `batches` gives one epoch of mini-batch versions of `data`."""
+        """Improve on `data.start`. `batches` gives one epoch of `data` in mini-batches of a size."""
         optimizer = _ADAM if self.options.optimizer is None else self.options.optimizer
         noisy = batches is not None or optimizer is not _ADAM
         step = partial(_step, program, optimizer)
         last_step = min(len(self.losses) + most_steps, self.options.max_steps)
+        tolerance = self.options.tolerance * n_latent
         with jax.enable_x64(True):
             data = jax.device_put(data)
-            best, best_loss, pace, changes = data.start, np.inf, self._pace, []
-            state = _restart(optimizer, best)
-            self.converged = False
+            state, best_loss, pace = _restart(optimizer, data.start), np.inf, self._pace
+            changes: list[float] = []
+            best, batch_size, self.converged = state.params, self.options.batch_size or 0, False
             while len(self.losses) < last_step and not self.converged:
                 proposal, loss = step(state, data, pace)
-                loss = float(loss)
-                if state[0] is not best:
-                    changes.append(abs(loss - best_loss) if np.isfinite(loss) else np.inf)
-                    enough = self.options.tolerance * n_latent * (1 if noisy else pace) + 1e-13 * abs(best_loss)
-                    recent = changes[-_CHECKS_TO_CONVERGE:]
-                    self.converged = len(recent) == _CHECKS_TO_CONVERGE and sum(recent) < enough
+                loss, moved = float(loss), state.params is not best
+                if noisy:  # a small change may be luck, so ask the gradient how much is left to gain
+                    self.converged = loss <= best_loss and float(proposal.promise) < _NOISY_SLACK * tolerance
+                elif moved:
+                    changes = [*changes, abs(loss - best_loss)][-_CHECKS_TO_CONVERGE:]
+                    rounding = 1e-13 * abs(best_loss)
+                    self.converged = len(changes) == _CHECKS_TO_CONVERGE and sum(changes) < tolerance * pace + rounding
                 if loss <= best_loss:
-                    pace = pace if noisy or state[0] is best else min(1.0, 1.3 * pace)
-                    best, best_loss, state = state[0], loss, state if batches else proposal
+                    pace = min(1.0, 1.3 * pace) if moved else pace
+                    best, best_loss, state = state.params, loss, state if batches else proposal
                     self._record(loss)
                     if noisy and not self.converged:
-                        state = self._wander(step, state, pace, batches or (lambda: [data]), last_step - 1)
-                else:
-                    pace, state = pace / 2, _restart(optimizer, best)
+                        epoch = partial(batches or (lambda _: [data]), batch_size)
+                        state = self._wander(step, state, pace, epoch, last_step - 1)
+                elif np.isfinite(best_loss):
+                    pace, batch_size, state = pace / 2, 2 * batch_size, _restart(optimizer, best)
                     self._record(best_loss)
+                else:
+                    raise FloatingPointError("The loss is not finite at the start of the fit; check the priors.")
             self._pace = 1.0 if noisy else min(1.0, 1.5 * pace)
-            if not np.isfinite(best_loss):
-                raise FloatingPointError("The loss is not finite at the start of the fit; check the priors.")
             return jax.device_get(best)
 
     def _wander(self, step: Any, state: Any, pace: float, epoch: Callable[[], Iterable[Any]], last_step: float) -> Any:
@@ -139,8 +149,8 @@ def _numpyro_optimizer(optimizer: Any) -> Any:
     return SVI(None, None, optimizer, None).optim  # SVI wraps Optax's kind
 
 
-def _restart(optimizer: Any, params: Params) -> tuple[Params, Any]:
-    return params, _blank_state(optimizer, params)
+def _restart(optimizer: Any, params: Params) -> _State:
+    return _State(params, _blank_state(optimizer, params), np.zeros(()))
 
 
 @partial(jax.jit, static_argnums=0)
@@ -154,14 +164,15 @@ def _step(program: Program, optimizer: Any, state: Any, data: Any, pace: float) 
     """Return the state after one step, and the loss before it."""
     inner = _numpyro_optimizer(optimizer)
 
-    def update(_: Any, gradient: Params, state: Any) -> Any:
-        params, before = state
+    def update(_step: Any, gradient: Params, state: Any) -> Any:
+        params, before, _ = state
         natural = program.natural_gradient(gradient, params, data)
         # Our Adam is slowed at its input too, so that clipping does not bend a short step.
         pace_in, pace_out = (pace**0.5, pace**0.5) if optimizer is _ADAM else (1, pace)
         after = inner.update(jax.tree.map(lambda g: g * pace_in, natural), before, value=0.0)
         moves = jax.tree.map(jnp.subtract, inner.get_params(after), inner.get_params(before))
-        return jax.tree.map(lambda x, move: x + move * pace_out, params, moves), after
+        promise = sum((gradient[name] * natural[name]).sum() for name in gradient) / 2
+        return _State(jax.tree.map(lambda x, move: x + move * pace_out, params, moves), after, promise)
 
     paced = Optimizer(lambda _: state, update, lambda state: state[0])
     svi = SVI(program.model, program.guide, paced, QuadratureELBO(program))

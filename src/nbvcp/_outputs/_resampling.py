@@ -14,7 +14,7 @@ def draw_seeds(
 
     They depend on the data too: thinning twice with the same random numbers would not thin by the product.
     """
-    own = np.random.default_rng([rng.integers(2**63), int(totals.sum()), *purpose.encode()])
+    own = np.random.default_rng([int(rng.integers(2**63)), int(totals.sum()), *purpose.encode()])
     return own.integers(2**32, size=len(totals), dtype=np.uint32), own.integers(2**32, size=n_genes, dtype=np.uint32)
 
 

@@ -99,7 +99,7 @@ def draw_capture(fit: Fit, ax: Axes | None, labels: tuple[np.ndarray, list[str]]
         look, own = style.series_style(k), group[rows] == k
         dots = style.dots(ax, shown.depths.total[own], shown.capture[own], look["color"], among=len(rows))
         cells = np.histogram(everyone[group[filled] == k], edges)[0]
-        outline = margin.stairs(cells / max(cells.sum(), 1), edges, orientation="horizontal", **look)
+        outline = margin.stairs(cells / np.maximum(cells.sum(), 1), edges, orientation="horizontal", **look)
         handles.append(outline if labels else dots)
         captions.append(name)
     if fit.capture_prior is not None:

@@ -75,9 +75,8 @@ def legend(ax: Axes, handles: Sequence[Any] | None = None, labels: Sequence[str]
     """Add a legend whose labels stay as they are, even with a dollar sign or a leading underscore."""
     if handles is None or labels is None:
         handles, labels = ax.get_legend_handles_labels()
-    box = ax.legend(
-        handles, ["x"] * len(handles), **{"frameon": False, "fontsize": "small", "markerscale": 2} | options
-    )
+    defaults: dict[str, Any] = {"frameon": False, "fontsize": "small", "markerscale": 2}
+    box = ax.legend(handles, ["x"] * len(handles), **defaults | options)
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set(text=str(label), **PLAIN)
 
@@ -115,5 +114,10 @@ def name_points(ax: Axes, names: Sequence[str], x: np.ndarray, y: np.ndarray) ->
     top = np.clip(np.median(heights) + 0.035 * len(order), 0.07 * len(order), 0.95) if len(order) else 0
     line = {"arrowstyle": "-", "color": VERMILION, "linewidth": 0.5, "shrinkA": 0, "relpos": (0, 0.5)}
     for rank, i in enumerate(order):
-        place = {"xytext": (0.99, top - 0.07 * rank), "textcoords": "axes fraction", "ha": "right", "va": "center"}
+        place: dict[str, Any] = {
+            "xytext": (0.99, top - 0.07 * rank),
+            "textcoords": "axes fraction",
+            "ha": "right",
+            "va": "center",
+        }
         ax.annotate(str(names[i]), (x[i], y[i]), fontsize="x-small", arrowprops=line, **place, **PLAIN)

@@ -106,7 +106,8 @@ def normalize(
     target = adata.copy() if copy or adata.is_view else adata
     moved = {"counts": target.X} if layer is None and "counts" not in adata.layers else {}
     layers: dict[str | None, Any] = {None: values} | moved  # the layer named None is X
-    changes = prefixed(key_added, obs=depth_columns(depths)) | {"layers": layers, "uns": uns}
+    changes = prefixed(key_added, obs=depth_columns(depths))
+    changes.update(layers=layers, uns=uns)
     commit(target if copy else adata, changes)
     messages.finished(
         start, f"X holds log counts at {depths.reference[0]:,.0f} UMIs; the counts are in layers[{layer or 'counts'!r}]"

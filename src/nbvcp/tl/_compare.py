@@ -11,6 +11,7 @@ from .. import _input as read
 from .. import _messages as messages
 from .._counts import open_counts
 from .._depth import depth_floor
+from .._inference import import_jax
 from .._inference._predictive import log_predictive, population_prior
 from .._options import Seed, Variant, check_fit_options, positive, whole
 from .._statistics import cell_totals, scan
@@ -71,6 +72,7 @@ def compare(
     >>> table.index[0]
     'own p'
     """
+    import_jax()
     from .._inference._infer import infer
 
     if not isinstance(models, Mapping) or not models:

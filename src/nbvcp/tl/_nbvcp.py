@@ -11,6 +11,7 @@ from .. import _input as read
 from .. import _messages as messages
 from .._depth import default_reference_depth, depth_floor
 from .._fit import Depths, Fit
+from .._inference import import_jax
 from .._layers import plan_layers, require_memory
 from .._options import Priors, Seed, SVIOptions, Variant, check_fit_options, positive
 from .._outputs import draw_seeds
@@ -157,7 +158,8 @@ def nbvcp(
     reference = float(reference_depth or default_reference_depth(totals))
     cell_seed, gene_seed = draw_seeds(generator, totals, adata.n_vars, "resampled")
 
-    from .._inference._infer import infer  # JAX takes long to import
+    import_jax()  # only now, since it takes long
+    from .._inference._infer import infer
 
     genes, cells, weights, capture_prior, elbo, converged = infer(
         counts,
