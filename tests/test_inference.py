@@ -1,0 +1,118 @@
+"""The default model's posterior."""
+
+import jax
+import numpy as np
+import oracle
+import pytest
+from helpers import assert_same_results, theta
+from hypothesis import given
+from hypothesis import strategies as st
+from numpyro.infer import MCMC, NUTS
+from numpyro.optim import Adam
+from scipy import sparse, special, stats
+from test_likelihood import PRIORS, shared_data
+from tqdm import tqdm
+
+import nbvcp as nv
+from nbvcp._counts import _blocks
+from nbvcp._inference import _shared, _shared_fit
+from nbvcp._inference._svi import Optimisation
+
+
+@pytest.fixture(scope="module")
+def problem():
+    return nv.datasets.simulate(
+        50, 25, r=np.geomspace(0.3, 15, 25), p=0.95, capture=np.random.default_rng(0).beta(2, 18, 50)
+    )
+
+
+@pytest.mark.parametrize("which", ["oracle", "ours"])
+def test_means_agree_with_nuts(problem, which):
+    counts = problem.X.toarray()
+    with jax.enable_x64(True):
+        model, data = (oracle.model, counts) if which == "oracle" else (_shared.model, shared_data(counts))
+        mcmc = MCMC(NUTS(model, max_tree_depth=6), num_warmup=300, num_samples=700, progress_bar=False)
+        mcmc.run(jax.random.key(0), data)
+        samples = jax.device_get(mcmc.get_samples())
+    fit = nv.tl.nbvcp(problem, priors=PRIORS, copy=True)
+    sampled_theta = samples["capture"] * (samples["p"] / (1 - samples["p"]))[:, None]
+    for ours, sampled in ((fit.var["nbvcp_r"], samples["r"].reshape(-1, 25)), (theta(fit)[:, 0], sampled_theta)):
+        assert np.abs((ours - sampled.mean(0)) / sampled.std(0)).max() < 0.3
+    np.testing.assert_allclose(fit.var["nbvcp_r_sd"], samples["r"].reshape(-1, 25).std(0), rtol=0.2)
+
+
+def test_stored_capture_is_the_guides():
+    problem = nv.datasets.simulate(50, 400, r=np.geomspace(0.3, 15, 400))
+    data = shared_data(problem.X.toarray())
+    params = _shared_fit.optimise(data, Optimisation(nv.SVIOptions(), tqdm(disable=True)), None)
+    mean, precision = special.expit(params["capture_loc"]), np.exp(params["capture_log_precision"])
+    guide = stats.beta(precision / (1 - mean), precision / mean)
+    fit = nv.tl.nbvcp(problem, priors=PRIORS, copy=True)
+    np.testing.assert_allclose(fit.obs["nbvcp_capture"], guide.mean(), rtol=0.005)
+    np.testing.assert_allclose(fit.obs["nbvcp_capture_sd"], guide.std(), rtol=0.03)
+
+
+@pytest.mark.parametrize("mean_theta", [0.2, 2])
+def test_intervals_cover_the_truth(mean_theta):
+    adata = nv.datasets.simulate(2000, 5000, p=mean_theta / (mean_theta + 0.1))
+    nv.tl.nbvcp(adata, outputs=())
+    r, sd, true_r = (adata.var[name].to_numpy() for name in ("nbvcp_r", "nbvcp_r_sd", "true_r"))
+    low, high = stats.gamma.interval(0.95, (r / sd) ** 2, scale=sd**2 / r)
+    covered = (low < true_r) & (true_r < high)
+    assert 0.93 <= covered.mean() <= 0.97
+    assert covered[np.argsort(-true_r)[:100]].mean() >= 0.9
+    capture, sd, truth = (adata.obs[name] for name in ("nbvcp_capture", "nbvcp_capture_sd", "true_capture"))
+    assert 0.93 <= (abs(truth * capture.mean() / truth.mean() - capture) < 1.96 * sd).mean() <= 0.97
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"start": "prior"},
+        {"start": "prior", "batch_size": 10},
+        {"start": "prior", "batch_size": 16, "optimizer": Adam(0.1)},
+    ],
+    ids=["prior", "batches", "textbook"],
+)
+@pytest.mark.parametrize("priors", [None, nv.Priors(r=(1, 0.2), p=(2, 2), capture=(2, 10))], ids=["weak", "given"])
+def test_textbook_route_reaches_the_same_fit(problem, options, priors):
+    default = nv.tl.nbvcp(problem, priors=priors, copy=True)
+    textbook = nv.tl.nbvcp(problem, priors=priors, svi=nv.SVIOptions(max_steps=20_000, **options), copy=True)
+    assert textbook.uns["nbvcp"]["elbo"][0] < default.uns["nbvcp"]["elbo"][0] - 100
+    np.testing.assert_allclose(textbook.var["nbvcp_r"], default.var["nbvcp_r"], rtol=0.03)
+    np.testing.assert_allclose(theta(textbook), theta(default), rtol=0.03)
+
+
+def test_running_out_of_steps_warns_at_the_caller(small):
+    with pytest.warns(UserWarning, match="did not converge in 2 steps") as caught:
+        nv.tl.nbvcp(small, svi=nv.SVIOptions(max_steps=2))
+    assert caught[0].filename == __file__
+    assert small.uns["nbvcp"]["converged"] is False
+
+
+@given(st.integers(0, 1000))
+def test_reordering_reorders_the_results(seed):
+    rng = np.random.default_rng(seed)
+    adata = nv.datasets.simulate(40, 30, rng=seed)
+    cells, genes = rng.permutation(40), rng.permutation(30)
+    shuffled = nv.tl.nbvcp(adata[cells][:, genes], copy=True)
+    assert_same_results(shuffled, nv.tl.nbvcp(adata, copy=True)[cells][:, genes], skip=["seed"])
+
+
+@given(st.integers(0, 1000), st.integers(1, 500), st.sampled_from([sparse.csr_matrix, sparse.csc_matrix, np.asarray]))
+def test_block_size_changes_nothing(seed, size, container):
+    adata = nv.datasets.simulate(40, 30, rng=seed)
+    whole = nv.tl.nbvcp(adata, outputs=nv._outputs.OUTPUTS, copy=True)
+    adata.X = container(adata.X.toarray())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_blocks, "BLOCK_SIZE", size)
+        assert_same_results(nv.tl.nbvcp(adata, outputs=nv._outputs.OUTPUTS, copy=True), whole, rtol=0)
+
+
+def test_thinning_scales_theta_and_keeps_r():
+    adata = nv.datasets.simulate(1500, 500, p=0.95)
+    nv.pp.thin(adata, 0.25)
+    before, after = (nv.tl.nbvcp(adata, layer=layer, copy=True) for layer in (None, "thinned"))
+    assert after.uns["nbvcp"]["r_total"] == pytest.approx(before.uns["nbvcp"]["r_total"], rel=0.03)
+    assert np.median(after.var["nbvcp_r"] / before.var["nbvcp_r"]) == pytest.approx(1, abs=0.03)
+    assert np.median(theta(after) / theta(before)) == pytest.approx(0.25, rel=0.03)

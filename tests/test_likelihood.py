@@ -1,0 +1,194 @@
+"""Each likelihood and ELBO against a literal version."""
+
+from dataclasses import replace
+
+import jax
+import numpy as np
+import oracle
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpyro import handlers
+from numpyro.infer import SVI, Trace_ELBO
+from numpyro.optim import Adam
+from scipy import integrate, special, stats
+from tqdm import tqdm
+
+import nbvcp as nv
+from nbvcp._counts import open_counts
+from nbvcp._fit import Genes
+from nbvcp._inference import _genewise, _genewise_fit, _shared, _shared_fit, _special
+from nbvcp._inference._capture import place_genewise
+from nbvcp._inference._estimate import DepthClasses
+from nbvcp._inference._memberships import group_histogram
+from nbvcp._inference._predictive import log_predictive
+from nbvcp._inference._svi import Optimisation, QuadratureELBO
+from nbvcp._options import Variant
+from nbvcp._statistics import scan
+
+PRIORS = nv.Priors(capture=(2, 18))
+
+
+@pytest.fixture(autouse=True)
+def float64():
+    with jax.enable_x64(True):
+        yield
+
+
+def statistics_of(counts):
+    return scan(open_counts(counts), np.ones(counts.shape[1], dtype=bool))
+
+
+def shared_data(counts, group=None, variable_capture=True):
+    """Give each cell its own class, as the oracle does."""
+    group = np.zeros(len(counts), dtype=int) if group is None else group
+    statistics, shape = statistics_of(counts), (group.max() + 1, counts.shape[1])
+    histogram = group_histogram(open_counts(counts), statistics, group, shape[0])
+    classes = DepthClasses(group, statistics.totals.astype(float), np.ones(len(counts)))
+    return _shared_fit.prepare(histogram, classes, shape, PRIORS, variable_capture=variable_capture)
+
+
+def observed_log_probability(model, data, values):
+    site = handlers.trace(handlers.substitute(model, values)).get_trace(data)["counts"]
+    return float(site["fn"].log_prob(site["value"]).sum())
+
+
+def random_problem(seed, largest=50, shape=(12, 7)):
+    rng = np.random.default_rng(seed)
+    counts = (largest ** rng.random(shape)).astype(int) * (rng.random(shape) < 0.6)
+    counts[:, 0], counts[0] = counts[:, 0] + 1, counts[0] + 1
+    counts[1, 1] = largest
+    return counts, rng.lognormal(0, 2, shape[1]), rng.uniform(0.05, 0.99), rng.uniform(0.01, 1, shape[0])
+
+
+@given(st.integers(0, 1000), st.sampled_from([3, 1000, 1_000_000]))
+def test_default_equals_the_oracle_and_scipy(seed, largest):
+    counts, r, p, capture = random_problem(seed, largest)
+    ours = observed_log_probability(_shared.model, shared_data(counts), {"r": r[None], "p": p, "capture": capture})
+    literal = observed_log_probability(oracle.model, counts, {"r": r, "p": p, "capture": capture})
+    assert ours == pytest.approx(literal, rel=1e-9)
+    assert ours == pytest.approx(oracle.log_pmf(counts, r, p, capture).sum(), rel=1e-9)
+
+
+@given(st.integers(0, 1000))
+def test_constant_capture_is_totals_times_dirichlet_multinomial(seed):
+    counts, r, p, _ = random_problem(seed)
+    ours = observed_log_probability(_shared.model, shared_data(counts, variable_capture=False), {"r": r[None], "p": p})
+    totals = counts.sum(1)
+    literal = stats.nbinom.logpmf(totals, r.sum(), 1 - p) + stats.dirichlet_multinomial.logpmf(counts, r, totals)
+    assert ours == pytest.approx(literal.sum(), rel=1e-9)
+
+
+def test_groups_equal_scipy():
+    counts, r, p, capture = random_problem(0)
+    group, r = np.arange(len(counts)) % 3, np.outer([1, 0.1, 5], r)
+    ours = observed_log_probability(_shared.model, shared_data(counts, group), {"r": r, "p": p, "capture": capture})
+    assert ours == pytest.approx(oracle.log_pmf(counts, r[group], p, capture).sum(), rel=1e-9)
+
+
+def genewise_problem(shared_p, zero_inflated):
+    rng = np.random.default_rng(3)
+    p = np.full(40, 0.95) if shared_p else rng.uniform(0.5, 0.995, 40)
+    gate = rng.uniform(0.001, 0.5, 40) * zero_inflated
+    r, capture = rng.lognormal(0.5, 1.2, 40), np.geomspace(0.01, 0.5, 60)
+    counts = nv.datasets.simulate(60, 40, r=r, p=p, gate=gate, capture=capture).X.toarray()
+    counts[-1] += 1
+    return counts, p, capture, Genes(r[:, None], r[:, None], p / (1 - p), 0 * r + 0.1, gate, gate, np.zeros((40, 3, 3)))
+
+
+def genewise_data(counts, capture, genes, variant):
+    """Put known captures on the nodes that the fit would choose."""
+    statistics = statistics_of(counts)
+    grid = place_genewise(open_counts(counts), statistics, genes, (2, 18), capture, for_genes=0).grid
+    grid = replace(grid, low=min(grid.low, np.log(capture.min())), high=max(grid.high, np.log(capture.max())))
+    weights = grid.weights(np.log(capture))
+    data = _genewise_fit.prepare(statistics.histogram, capture, genes, variant, PRIORS)
+    return data._replace(
+        nodes=grid.nodes,
+        cells_at=weights.sum(0),
+        molecules_at=weights.T @ counts,
+        detected_at=weights.T @ (counts > 0) if variant.zero_inflated else None,
+        constant=data.constant + counts.sum(1) @ np.log(capture),
+    )
+
+
+GENEWISE = pytest.mark.parametrize(("shared_p", "zero_inflated"), [(False, False), (True, True), (False, True)])
+
+
+@GENEWISE
+def test_genewise_equals_scipy(shared_p, zero_inflated):
+    counts, p, capture, genes = genewise_problem(shared_p, zero_inflated)
+    data = genewise_data(counts, capture, genes, Variant(shared_p=shared_p, zero_inflated=zero_inflated))
+    values = {"r": genes.r[:, 0], "p": p[0], "logit_p": special.logit(p), "gate": genes.gate}
+    literal = oracle.log_pmf(counts, genes.r[:, 0], p, capture, genes.gate).sum()
+    assert observed_log_probability(_genewise.model, data, values) == pytest.approx(literal, rel=1e-6)
+
+
+def integrated(counts, r, p, gate, prior):
+    capture = np.geomspace(1e-5, 1 - 1e-9, 2000)
+    log_joint = (
+        oracle.log_pmf(counts, r, p, capture[:, None], gate).sum(2) + stats.beta.logpdf(capture, *prior)[:, None]
+    )
+    return log_joint.max(0) + np.log(integrate.simpson(np.exp(log_joint - log_joint.max(0)), capture, axis=0))
+
+
+@GENEWISE
+def test_genewise_predictive_integrates_capture_out(shared_p, zero_inflated):
+    counts, p, _, genes = genewise_problem(shared_p, zero_inflated)
+    ours = log_predictive(open_counts(counts), statistics_of(counts), genes, np.array([[2.0], [9.0]]), np.ones(1))
+    assert ours.sum() == pytest.approx(integrated(counts, genes.r[:, 0], p, genes.gate, (2, 9)).sum(), rel=1e-6)
+
+
+def test_mixture_sums_components_out():
+    counts, p, _, genes = genewise_problem(True, False)
+    r = genes.r * np.random.default_rng(0).lognormal(0, 0.2, (40, 3))
+    weights, prior = np.array([0.2, 0.3, 0.5]), np.array([[2.0, 3, 4], [9, 9, 20]])
+    genes = replace(genes, r=r, covariance=None)
+    ours = log_predictive(open_counts(counts), statistics_of(counts), genes, prior, weights)
+    literal = [np.log(weights[k]) + integrated(counts, r[:, k], p, 0.0, prior[:, k]) for k in range(3)]
+    np.testing.assert_allclose(ours, special.logsumexp(literal, axis=0), rtol=1e-6)
+
+
+def monte_carlo_and_quadrature(program, data):
+    def loss(objective, key):
+        return objective.loss(key, data.start, program.model, program.guide, data)
+
+    sampled = jax.jit(jax.vmap(lambda key: loss(Trace_ELBO(), key)))(jax.random.split(jax.random.key(0), 4000))
+    return sampled.mean(), stats.sem(sampled), jax.jit(lambda: loss(QuadratureELBO(program), None))()
+
+
+@pytest.mark.parametrize("p", [0.6, 0.9, 0.999])
+def test_quadrature_elbo_equals_the_monte_carlo_one(p):
+    counts = nv.datasets.simulate(60, 30, r=np.geomspace(0.1, 20, 30), p=p).X.toarray()
+    statistics = statistics_of(counts)
+    classes = DepthClasses.of(np.zeros(60, dtype=int), statistics.totals)
+    data = _shared_fit.prepare(statistics.histogram, classes, (1, 30), PRIORS, variable_capture=True)
+    fitted = _shared_fit.optimise(data, Optimisation(nv.SVIOptions(), tqdm(disable=True)), None)
+    mean, error, exact = monte_carlo_and_quadrature(_shared.PROGRAM, data._replace(start=fitted))
+    assert error < 0.5
+    assert abs(mean - exact) < 4 * error
+
+
+@pytest.mark.parametrize("shared_p", [True, False])
+def test_cubature_elbo_equals_the_monte_carlo_one(shared_p):
+    counts, _, capture, genes = genewise_problem(shared_p, True)
+    data = genewise_data(counts, capture, genes, Variant(shared_p=shared_p, zero_inflated=True))
+    narrow = {"log_scale": data.start["log_scale"] - 1, "slope": data.start["slope"] + 0.1}
+    mean, error, exact = monte_carlo_and_quadrature(_genewise.PROGRAM, data._replace(start=data.start | narrow))
+    assert error < 1
+    assert abs(mean - exact) < 4 * error
+
+
+def test_stock_svi_improves_the_guide():
+    data = shared_data(nv.datasets.simulate(40, 20, r=np.geomspace(0.5, 20, 20)).X.toarray())
+    data = data._replace(start=data.start | {"r_loc": data.start["r_loc"] + 0.5})
+    svi = SVI(_shared.model, _shared.guide, Adam(0.02), Trace_ELBO())
+    losses = svi.run(jax.random.key(0), 200, data, progress_bar=False).losses
+    assert losses[-20:].mean() < losses[:5].mean() - 100
+
+
+def test_special_functions_and_their_derivatives():
+    x = np.geomspace(1e-12, 1e12, 500)
+    np.testing.assert_allclose(_special.gammaln(x), special.gammaln(x), rtol=1e-13, atol=1e-13)
+    np.testing.assert_allclose(jax.vmap(jax.grad(_special.gammaln))(x), special.digamma(x), rtol=1e-12, atol=1e-12)
+    np.testing.assert_allclose(jax.vmap(jax.grad(_special.digamma))(x), special.polygamma(1, x), rtol=1e-11)

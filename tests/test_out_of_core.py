@@ -1,0 +1,99 @@
+"""Backed files, lazily read files and Dask."""
+
+import anndata as ad
+import dask.array as da
+import numpy as np
+import pytest
+from dask.distributed import Client, LocalCluster
+from helpers import VARIANTS, assert_same_results, dense
+from scipy import sparse
+
+import nbvcp as nv
+from nbvcp._counts import _blocks
+from nbvcp._outputs import OUTPUTS
+
+CONTAINERS = pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csc_matrix, np.asarray])
+
+
+def chunked(adata, chunks, container=sparse.csr_matrix):
+    matrix = da.from_array(dense(adata.X), chunks=chunks).map_blocks(
+        container, meta=container(np.zeros((0, 0), np.int32))
+    )
+    return ad.AnnData(matrix, obs=adata.obs[["true_group"]].copy(), var=adata.var[[]].copy())
+
+
+@CONTAINERS
+@pytest.mark.parametrize("chunks", [(50, -1), (-1, 25), (7, 31), ((0, 119, 1), -1)])
+def test_any_chunking_gives_the_same_lazy_layers(small, container, chunks):
+    lazy = chunked(small, chunks, container)
+    nv.tl.nbvcp(lazy, outputs=OUTPUTS)
+    assert all(isinstance(lazy.layers[f"nbvcp_{name}"], da.Array) for name in OUTPUTS)
+    assert_same_results(lazy, nv.tl.nbvcp(small, outputs=OUTPUTS, copy=True), rtol=0)
+
+
+def test_the_default_fit_reads_each_chunk_once(small):
+    reads, lazy = [], chunked(small, (30, -1))
+    lazy.X = lazy.X.map_blocks(lambda chunk: reads.append(chunk.shape) or chunk, meta=lazy.X._meta)
+    nv.tl.nbvcp(lazy)
+    assert reads == [(30, 60)] * 4
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(processes=True, **options) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_worker_processes_give_the_same_results(client, fits, variant):
+    expected = fits(variant)
+    lazy = chunked(expected, (70, -1))
+    with client.as_current():
+        before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
+        nv.tl.nbvcp(lazy, outputs=OUTPUTS, **VARIANTS[variant])
+        assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
+        assert_same_results(lazy, expected, rtol=1e-5)
+
+
+def test_other_functions_on_workers(client, fits):
+    local = fits("default")
+    lazy = chunked(local, (70, -1))
+    with client.as_current():
+        for adata in (local, lazy):
+            nv.tl.nbvcp(adata)
+            nv.tl.goodness_of_fit(adata)
+            nv.tl.markers(adata, "true_group")
+            nv.pp.thin(adata, 0.5)
+            nv.pp.split(adata, method="dirichlet-multinomial")
+            nv.pp.normalize(adata)
+        assert_same_results(lazy, local)
+        for layer in ("thinned", "split_1", None):
+            np.testing.assert_array_equal(dense(lazy.layers[layer]), dense(local.layers[layer]))
+        assert nv.get.expression(lazy, "denoised", cells=[150, 3]).equals(
+            nv.get.expression(local, "denoised", cells=[150, 3])
+        )
+        np.testing.assert_allclose(nv.get.markers(lazy)["scores"], nv.get.markers(local)["scores"], rtol=1e-5)
+        with pytest.raises(ValueError, match="holds a fraction"):
+            nv.tl.nbvcp(lazy)
+
+
+@CONTAINERS
+@pytest.mark.parametrize("how", ["backed", "lazy"])
+def test_files_are_fitted_in_blocks_and_layers_streamed_to_disk(small, tmp_path, monkeypatch, container, how):
+    expected = nv.tl.nbvcp(small, outputs=["log1p", "residuals"], groupby="true_group", copy=True)
+    small.X = container(dense(small.X))
+    small.write_h5ad(tmp_path / "counts.h5ad")
+    monkeypatch.setattr(_blocks, "BLOCK_SIZE", 100)
+    adata = (
+        ad.read_h5ad(tmp_path / "counts.h5ad", backed="r")
+        if how == "backed"
+        else ad.experimental.read_lazy(tmp_path / "counts.h5ad")
+    )
+    nv.tl.nbvcp(adata, outputs=["log1p", "residuals"], groupby="true_group")
+    assert isinstance(adata.layers["nbvcp_log1p"], da.Array)
+    assert nv.get.expression(adata, "norm").equals(nv.get.expression(expected, "norm"))
+    adata.write_h5ad(tmp_path / "fitted.h5ad")
+    assert_same_results(ad.read_h5ad(tmp_path / "fitted.h5ad"), expected, rtol=0)
+    again = ad.experimental.read_lazy(tmp_path / "fitted.h5ad")
+    np.testing.assert_allclose(nv.get.expression(again, "residuals"), expected.layers["nbvcp_residuals"], rtol=1e-5)

@@ -1,0 +1,141 @@
+import io
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import dense, theta
+from matplotlib import pyplot as plt
+from matplotlib.text import Text
+from scipy import stats
+
+import nbvcp as nv
+
+PLOTS = [name for name in nv.pl.__all__ if name != "compare"]
+
+
+@pytest.fixture(scope="module")
+def adata():
+    return nv.tl.nbvcp(nv.datasets.simulate(1500, 200, p=0.95, capture=np.linspace(0.05, 0.3, 1500)), copy=True)
+
+
+def line(ax, label):
+    (found,) = [line for line in ax.lines if line.get_label() == label]
+    return found.get_xydata().T
+
+
+def test_elbo(adata):
+    ax, elbo = nv.pl.elbo(adata, show=False), adata.uns["nbvcp"]["elbo"]
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), elbo[-1] - elbo)
+    assert ax.get_title() == f"Converged after {len(elbo)} steps"
+
+
+def test_capture(adata):
+    ax = nv.pl.capture(adata, show=False)
+    np.testing.assert_allclose(ax.lines[1].get_xydata(), adata.obs[["nbvcp_total", "nbvcp_capture"]])
+    low, high, _ = line(ax, "95% interval")[1].reshape(-1, 3).T
+    np.testing.assert_allclose(high - low, 2 * 1.96 * adata.obs["nbvcp_capture_sd"], rtol=0.02)
+    assert "assumed" in ax.get_title()
+
+
+def test_gene_plots(adata):
+    counts = dense(adata.X)
+    seen = counts.any(0)
+    law = stats.nbinom(adata.var["nbvcp_r"].to_numpy(), 1 / (1 + theta(adata)))
+    x, y = line(nv.pl.dispersion(adata, show=False), "posterior estimate")
+    np.testing.assert_allclose([x, y], [counts.mean(0)[seen], adata.var["nbvcp_dispersion"][seen]])
+    ax = nv.pl.mean_variance(adata, show=False)
+    np.testing.assert_allclose(line(ax, "observed")[1], counts.var(0)[seen] / x)
+    model = (law.var().mean(0) + law.mean().var(0)) / law.mean().mean(0)
+    np.testing.assert_allclose(line(ax, "model")[1], model[seen], rtol=1e-6)
+    x, y = line(nv.pl.zeros(adata, show=False), "thinning alone")
+    np.testing.assert_allclose([x, y], [law.pmf(0).mean(0), (counts == 0).mean(0)], atol=1e-6)
+
+
+def test_ppc_bands_hold_the_models_own_counts(adata):
+    gene = adata.var["nbvcp_mean"].sub(2).abs().idxmin()
+    (ax,) = nv.pl.ppc(adata, gene, show=False).axes
+    observed = line(ax, "observed")[1]
+    counts = dense(adata[:, gene].X).ravel()
+    width = int(np.diff(line(ax, "observed")[0])[0])
+    np.testing.assert_array_equal(observed, np.bincount(counts // width, minlength=len(observed)))
+    high, _, low = ax.patches[0].get_data()
+    assert ((low <= observed) & (observed <= high)).mean() > 0.85
+    assert high[0] - low[0] < 5 * np.sqrt(observed[0])
+
+
+def test_dilution_follows_a_real_series():
+    adata = nv.datasets.simulate(3000, 300, r=2, capture=np.repeat([0.05, 0.1, 0.4], 1000))
+    nv.tl.nbvcp(adata, mean_capture=adata.obs["true_capture"].mean())
+    axes = nv.pl.dilution(adata, "gene0", groupby="true_capture", show=False).axes
+    q = np.array([0.05, 0.1, 0.4])
+    law = stats.nbinom(2, 1 / (1 + 9 * q))
+    for ax, expected in zip(axes, (law.mean(), law.var(), law.pmf(0)), strict=True):
+        predicted, observed = ax.lines
+        np.testing.assert_allclose(predicted.get_xydata().T, [q, expected], rtol=0.1)
+        np.testing.assert_allclose(observed.get_ydata(), expected, rtol=0.25)
+
+
+def test_posterior_peaks_at_the_estimates(adata):
+    gene = adata.var["nbvcp_r"].idxmax()
+    axes = nv.pl.posterior(adata, gene, "cell900", show=False).axes
+    expected = adata.uns["nbvcp"]["p"], adata.var["nbvcp_r"][gene], adata.obs["nbvcp_capture"]["cell900"]
+    for ax, value in zip(axes, expected, strict=True):
+        x, y = line(ax, "posterior")
+        assert np.average(x, weights=y) == pytest.approx(value, rel=1e-3)
+        assert len(line(ax, "prior")[0])
+
+
+def test_depth_effect_shows_the_leak():
+    adata = nv.datasets.simulate(600, 1000, capture=np.tile([0.05, 0.3], 300))
+    nv.tl.nbvcp(adata)
+    logged, ours = nv.pl.depth_effect(adata, show=False).containers
+    assert logged.datavalues[0] > 0.9
+    assert ours.datavalues.max() < 0.05
+
+
+def test_compare_plot():
+    table = pd.DataFrame({"difference": [0.0, -3.0], "difference_se": [0, 0.5], "chosen": [True, False]}, ["$a^$", "b"])
+    ax = nv.pl.compare(table, show=False)
+    np.testing.assert_array_equal(ax.containers[1][2][0].get_segments()[0], [[-4, 1], [-2, 1]])
+    ax.figure.savefig(io.BytesIO())
+
+
+def test_names_stay_text_and_misfits_are_named():
+    adata = nv.datasets.simulate(300, 40, r=5, gate=np.r_[0.5, np.zeros(39)], n_groups=2)
+    name = r"_$\nonsense^$"
+    adata.var_names, adata.obs_names = [name, *adata.var_names[1:]], [name, *adata.obs_names[1:]]
+    adata.obs["true_group"] = adata.obs["true_group"].cat.rename_categories([name, "other"])
+    nv.tl.nbvcp(adata, groupby="true_group")
+    arguments = {
+        "capture": {"groupby": "true_group"},
+        "dilution": {"genes": name},
+        "posterior": {"genes": name, "cells": name},
+    }
+    for plot in ("dispersion", "mean_variance", "ppc", "diagnostics", *arguments):
+        figure = getattr(nv.pl, plot)(adata, show=False, **arguments.get(plot, {})).figure
+        figure.savefig(io.BytesIO(), dpi=20)
+        assert any(name in text.get_text() for text in figure.findobj(Text))
+
+
+@pytest.mark.parametrize("variant", ["constant", "own_p_gates", "mixture"])
+@pytest.mark.parametrize("plot", PLOTS)
+def test_plots_work_on_slices_of_variants_and_are_labelled(fits, variant, plot):
+    figure = getattr(nv.pl, plot)(fits(variant)[5:150, 20:], show=False).figure
+    assert all(ax.get_xlabel() and ax.get_ylabel() and ax.has_data() for ax in figure.axes)
+
+
+@pytest.mark.parametrize("plot", PLOTS)
+def test_without_a_fit_plots_say_what_to_run(small, plot):
+    with pytest.raises(ValueError, match=r"run `nv.tl.nbvcp\(adata\)` first"):
+        getattr(nv.pl, plot)(small)
+    assert not plt.get_fignums()
+
+
+def test_autoshow_and_axes(adata, monkeypatch, scanpy_settings):
+    shown = []
+    monkeypatch.setattr(plt, "show", lambda: shown.append(True))
+    assert nv.pl.elbo(adata) is None
+    scanpy_settings(autoshow=False)
+    ax = plt.subplots()[1]
+    assert nv.pl.elbo(adata, ax=ax) is ax
+    assert shown == [True]

@@ -1,0 +1,107 @@
+"""Stored results: saving, refitting, and projecting."""
+
+from pathlib import Path
+
+import anndata as ad
+import numpy as np
+import pytest
+from helpers import assert_same_results, dense, results
+
+import nbvcp as nv
+
+
+@pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|shard)")
+@pytest.mark.parametrize("kind", ["h5ad", "zarr"])
+@pytest.mark.parametrize("variant", ["default", "constant", "own_p_gates", "groups", "mixture"])
+def test_results_survive_a_file(fits, variant, kind, tmp_path):
+    adata = fits(variant)
+    nv.tl.goodness_of_fit(adata)
+    getattr(adata, f"write_{kind}")(tmp_path / f"fit.{kind}")
+    again = getattr(ad, f"read_{kind}")(tmp_path / f"fit.{kind}")
+    assert_same_results(again, adata, rtol=0)
+    np.testing.assert_equal(again.uns["nbvcp"], adata.uns["nbvcp"])
+    np.testing.assert_allclose(nv.get.expression(again, "denoised"), adata.layers["nbvcp_denoised"], rtol=1e-6)
+
+
+def test_a_second_fit_leaves_nothing_of_the_first(fitted):
+    nv.tl.goodness_of_fit(fitted)
+    nv.tl.nbvcp(fitted, outputs="log1p")
+    fresh = nv.tl.nbvcp(ad.AnnData(fitted.X), outputs="log1p", copy=True)
+    assert_same_results(fitted, fresh, rtol=0)
+    np.testing.assert_equal(fitted.uns["nbvcp"], fresh.uns["nbvcp"])
+
+
+def test_keys_do_not_disturb_each_other(small):
+    nv.tl.nbvcp(small, key_added="nbvcp_other", outputs="resampled")
+    nv.tl.nbvcp(small, layer="nbvcp_other_resampled")
+    assert "nbvcp_other_r" in small.var
+    with pytest.raises(ValueError, match="would be overwritten"):
+        nv.tl.nbvcp(small, layer="nbvcp_other_resampled", key_added="nbvcp_other")
+
+
+def test_the_seed_decides_what_is_random(small):
+    first, same, other = (
+        nv.tl.nbvcp(small, n_components=2, outputs="resampled", rng=rng, copy=True) for rng in (1, 1, 2)
+    )
+    assert_same_results(first, same, rtol=0)
+    assert (first.layers["nbvcp_resampled"] != other.layers["nbvcp_resampled"]).nnz
+
+
+def test_format_1_opens_and_plots():
+    adata = ad.read_h5ad(Path(__file__).parent / "data" / "format_1.h5ad")
+    for key in ("nbvcp", "genewise", "mixture"):
+        for kind in nv._outputs.OUTPUTS:
+            computed = nv.get.expression(adata, kind, key=key)
+            np.testing.assert_allclose(computed, dense(adata.layers[f"{key}_{kind}"]), rtol=1e-5, atol=1e-7)
+        assert len(nv.pl.diagnostics(adata, key=key, show=False).axes) == 6
+    adata.uns["nbvcp"]["format"] = 2
+    with pytest.raises(ValueError, match="newer nbvcp"):
+        nv.pl.elbo(adata)
+
+
+def test_projecting_the_fitted_cells_reproduces_them(fitted):
+    query = ad.AnnData(fitted.X, obs=fitted.obs[["true_group"]], var=fitted.var[[]])[:, ::-1].copy()
+    nv.tl.project(query, fitted)
+    assert_same_results(query[:, ::-1], fitted, rtol=1e-5)
+
+
+@pytest.mark.parametrize("shared_p", [True, False])
+def test_projection_allows_for_missing_and_new_genes(shared_p):
+    adata = nv.datasets.simulate(400, 1000, p=0.95)
+    reference, query = adata[:300, :950].copy(), adata[300:]
+    nv.tl.nbvcp(reference, shared_p=shared_p)
+    whole, part = (nv.tl.project(cells, reference, copy=True) for cells in (query, query[:, 300:]))
+    for column in ("nbvcp_capture", "nbvcp_total"):
+        assert np.median(part.obs[column] / whole.obs[column]) == pytest.approx(1, abs=0.02)
+    assert dense(part.layers["nbvcp_log1p"]).mean() == pytest.approx(
+        dense(whole.layers["nbvcp_log1p"])[:, 300:].mean(), rel=0.02
+    )
+    assert part.var["nbvcp_r"][-50:].isna().all()
+    assert part.layers["nbvcp_log1p"].nnz == part.X.nnz
+
+
+@pytest.mark.filterwarnings("ignore:.*names are not unique")
+def test_projection_says_why_genes_or_groups_do_not_match(fits):
+    reference = fits("groups")
+    query = ad.AnnData(reference.X, obs=reference.obs[["true_group"]])
+    with pytest.raises(ValueError, match="shares no expressed gene"):
+        nv.tl.project(query, reference)
+    query.var_names = ["gene0", *reference.var_names[:-1]]
+    with pytest.raises(ValueError, match="repeated"):
+        nv.tl.project(query, reference)
+    query.var_names, query.obs["true_group"] = reference.var_names, "new"
+    with pytest.raises(ValueError, match="no groups named"):
+        nv.tl.project(query, reference)
+    assert not results(query)
+
+
+@pytest.mark.parametrize("merge", [None, "first"])
+def test_mixed_references_are_noticed(small, merge):
+    parts = [
+        nv.tl.nbvcp(part, reference_depth=depth, copy=True) for part, depth in ((small[:60], 20), (small[60:], 40))
+    ]
+    joined = ad.concat(parts, merge=merge, uns_merge=merge)
+    with pytest.raises(ValueError, match=r"from 20 to 40 UMIs.*once on the counts of all"):
+        nv.get.expression(joined, "log1p")
+    nv.tl.nbvcp(joined)
+    assert joined.obs["nbvcp_reference_depth"].nunique() == 1
