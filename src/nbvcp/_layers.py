@@ -10,7 +10,7 @@ import psutil
 from ._counts import Counts
 from ._fit import Fit
 from ._options import one_of
-from ._outputs import DENSE, OUTPUTS, SPARSE
+from ._outputs import DENSE, OUTPUTS, SPARSE, sparse_output
 
 
 def plan_layers(outputs: str | Iterable[str], counts: Counts) -> list[str]:
@@ -42,6 +42,6 @@ def require_memory(n_bytes: float, what: str, advice: str) -> None:
 def build_layer(name: str, counts: Counts, fit: Fit) -> Any:
     """Return one output for all the counts."""
     if name in SPARSE:
-        return counts.sparse_layer(partial(SPARSE[name], gene_seed=fit.gene_seed), fit.depths)
+        return sparse_output(name, counts, fit.depths, fit.gene_seed)
     # Each block brings its own cells, so the function carries only the genes.
     return counts.dense_layer(partial(DENSE[name], fit=fit.subset(cells=slice(0))), fit.cells, fit.depths)

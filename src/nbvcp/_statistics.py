@@ -72,8 +72,9 @@ def _scan_block(block: sparse.csr_array, mask: np.ndarray, spikes: np.ndarray) -
     small = np.zeros((_TABLE_ROWS, n_genes), dtype=np.int32)
     keys = np.empty(block.nnz, dtype=np.int64)
     keys, cells = np.unique(keys[: _tally(block.data, block.indices, small, keys)], return_counts=True)
-    indptr = np.searchsorted(keys >> 32, np.arange(n_genes + 1))
-    large = sparse.csr_array((cells, keys & 0xFFFFFFFF, indptr), shape=(n_genes, 2**31 - 1))
+    large = sparse.csr_array(
+        (cells, ((keys >> 32).astype(np.int32), keys.astype(np.int32))), shape=(n_genes, 2**31 - 1)
+    )
     totals = {"totals": block_totals(block, mask), "spike_totals": block_totals(block, spikes)}
     return Summary(totals, {"small": small, "large": large})
 
@@ -82,19 +83,20 @@ def _scan_block(block: sparse.csr_array, mask: np.ndarray, spikes: np.ndarray) -
 def _add_rows(data: np.ndarray, indptr: np.ndarray, totals: np.ndarray) -> None:
     for row in range(len(totals)):
         total = 0
-        for count in data[indptr[row] : indptr[row + 1]]:
-            total += count
+        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):  # unsigned, so that it vectorises
+            total += data[entry]
         totals[row] = total
 
 
 @numba.njit(nogil=True, cache=True)
 def _tally(data: np.ndarray, genes: np.ndarray, small: np.ndarray, large_keys: np.ndarray) -> int:
-    n_large = 0
+    n_large, cells, n_genes = 0, small.ravel(), np.uint32(small.shape[1])
     for entry in range(len(data)):
-        if data[entry] < _TABLE_ROWS:
-            small[np.uint32(data[entry]), np.uint32(genes[entry])] += 1
+        count, gene = np.uint32(data[entry]), np.uint32(genes[entry])
+        if count < _TABLE_ROWS:
+            cells[count * n_genes + gene] += 1
         else:
-            large_keys[n_large] = (np.int64(genes[entry]) << 32) + data[entry]
+            large_keys[n_large] = (np.int64(gene) << 32) + count
             n_large += 1
     return n_large
 

@@ -35,7 +35,11 @@ def merge(parts: Iterable[Summary]) -> Summary:
     sums: dict[str, Any] = {}
     for part in parts:
         cells.append(part.cells)
-        sums = {name: sums[name] + value if sums else value for name, value in part.sums.items()}
+        for name, value in part.sums.items():
+            if name in sums:
+                sums[name] += value
+            else:
+                sums[name] = value.copy()
     return Summary({name: np.concatenate([part[name] for part in cells]) for name in cells[0]}, sums)
 
 
@@ -111,9 +115,9 @@ class LocalCounts(Counts):
         def fill(rows: slice) -> bool:
             block = self._block(rows)
             entries = slice(indptr[rows.start], indptr[rows.stop])
-            data[entries] = values(block, *(column[rows] for column in per_cell))
+            data[entries] = new = values(block, *(column[rows] for column in per_cell))
             indices[entries] = block.indices
-            return bool((data[entries] == 0).any())
+            return new.dtype.kind == "i" and not new.all()  # only random counts can be zero
 
         has_zeros = list(_in_threads(fill, self._slices(BLOCK_SIZE)))
         layer = sparse.csr_matrix((data, indices, indptr), shape=self.shape)

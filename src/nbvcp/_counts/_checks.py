@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numba
 import numpy as np
 from scipy import sparse
 
@@ -23,20 +24,40 @@ def as_block(piece: Any, first_row: int, *, checked: bool = False) -> sparse.csr
         values, indices, indptr = piece.data, piece.indices, piece.indptr
     else:
         values, indices, indptr = _dense_entries(np.asarray(piece))
-    with np.errstate(invalid="ignore", over="ignore"):
-        counts = values.astype(np.int32, copy=False)
-        block = csr_view(counts, indices.astype(np.int32, copy=False), indptr.astype(np.int32), piece.shape)
-        if checked or not len(counts):
-            return block
-        smallest = counts.min()
-        exact = counts is values or np.array_equal(counts.astype(values.dtype), values)
-    if not exact or smallest < 0 or counts.max() > MAX_COUNT:
+    indices, indptr = indices.astype(np.int32, copy=False), indptr.astype(np.int32)
+    if checked:
+        return csr_view(values.astype(np.int32, copy=False), indices, indptr, piece.shape)
+    if values.dtype not in (np.int32, np.float32, np.float64):  # three compiled kernels serve every dtype
+        values = values.astype(np.float64)
+    block = csr_view(np.empty(len(values), dtype=np.int32), indices, indptr, piece.shape)
+    invalid, untidy = _inspect(values, indices, indptr, block.data)
+    if invalid:
         raise NotCountsError(_describe(values, block, first_row))
-    if smallest == 0 or not block.has_canonical_format:
+    if untidy:
         block = block.copy()
         block.sum_duplicates()
         block.eliminate_zeros()
     return block
+
+
+@numba.njit(nogil=True, cache=True)
+def _inspect(values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, counts: np.ndarray) -> tuple[bool, bool]:
+    """Fill `counts`, and tell whether any value is not a count, and whether any is zero or out of order."""
+    invalid = zero = False
+    for entry in range(len(values)):
+        value = values[entry]
+        in_range = (value >= 0) & (value <= MAX_COUNT)
+        counts[entry] = count = np.int32(value) if in_range else np.int32(0)
+        invalid |= count != value
+        zero |= value == 0
+    # Indices may fall only where a row begins.
+    falls = 0
+    for entry in range(len(indices) - 1):
+        falls += indices[entry + 1] <= indices[entry]
+    for row in range(1, len(indptr) - 1):
+        if 0 < indptr[row] < indptr[row + 1]:
+            falls -= indices[indptr[row]] <= indices[indptr[row] - 1]
+    return invalid, zero or falls > 0
 
 
 def csr_view(data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, shape: tuple[int, int]) -> sparse.csr_array:

@@ -33,7 +33,7 @@ def fit_genewise(
     data = prepare(statistics.histogram.of_genes(seen), capture[filled], shared.genes, variant, priors)
     constant, params = data.constant, data.start
     # A pass costs as much as many steps on a large matrix, so rounds are longer there.
-    most_steps = 8 + int(filled.sum()) // 5000
+    most_steps = 8 + int(filled.sum()) // 10_000
     while True:
         if prior is not None:
             genes = summarise(params, variant).spread(seen)
@@ -51,7 +51,7 @@ def fit_genewise(
                 constant=constant + sums["constant"] - drift * totals.sum(),
             )
         first = len(optimisation.losses)
-        n_latent = 10 * params["loc"].size  # a round's gain is judged, as well as its last steps'
+        n_latent = 10 * (params["loc"].size + int(filled.sum()))  # tenfold, as a whole round's gain is judged
         fitted = optimisation.run(PROGRAM, _padded(data._replace(start=params)), n_latent, most_steps=most_steps)
         params = {name: values[..., : seen.sum()] if values.ndim else values for name, values in fitted.items()}
         gain = optimisation.losses[first] - optimisation.losses[-1]

@@ -3,8 +3,19 @@
 from ._dense import DENSE, bounds, draws
 from ._expected_log import expected_log
 from ._resampling import draw_seeds, resample
-from ._sparse import SPARSE
+from ._sparse import SPARSE, rescaled, sparse_output
 
 OUTPUTS = (*SPARSE, *DENSE)
 
-__all__ = ["DENSE", "OUTPUTS", "SPARSE", "bounds", "draw_seeds", "draws", "expected_log", "resample"]
+__all__ = [
+    "DENSE",
+    "OUTPUTS",
+    "SPARSE",
+    "bounds",
+    "draw_seeds",
+    "draws",
+    "expected_log",
+    "resample",
+    "rescaled",
+    "sparse_output",
+]

@@ -15,64 +15,85 @@ _STEP = 0.47
 _T = np.exp(3.4 - _STEP * np.arange(64))
 _WEIGHTS = _STEP * np.exp(-_T)
 _LOST = -np.expm1(-_T)
-_LARGEST_TABULATED = 1024
+_TABULATED = 128  # counts, as a power of two; the few larger ones are computed as they come
+
+
+class ExpectedLog:
+    """L for any block whose cells' ratios are among those given. Cells of equal depth share a row of a table."""
+
+    def __init__(self, ratios: np.ndarray) -> None:
+        self._ratios = np.unique(ratios)
+        self._table = np.zeros((len(self._ratios), _TABULATED), dtype=np.float32)
+        _tabulate(self._ratios, self._table, np.empty((2, len(_T))))
+
+    def __call__(self, block: sparse.csr_array, ratio: np.ndarray) -> np.ndarray:
+        """Return L for each non-zero, given each row's q."""
+        values = np.empty(block.nnz, dtype=np.float32)
+        rows = np.searchsorted(self._ratios, ratio)
+        _look_up(block.data, block.indptr, rows, self._ratios, self._table, np.empty((3, len(_T))), values)
+        return values
 
 
 def expected_log(block: sparse.csr_array, ratio: np.ndarray) -> np.ndarray:
-    """Return L for each non-zero, given each row's q."""
-    values = np.empty(block.nnz, dtype=np.float32)
-    _fill(
-        block.data, block.indptr, ratio, _WEIGHTS, _LOST, np.empty((29, len(_T))), np.empty(_LARGEST_TABULATED), values
-    )
-    return values
+    """Return L for each non-zero of one block."""
+    return ExpectedLog(ratio)(block, ratio)
 
 
 @numba.njit(nogil=True, cache=True, fastmath=True)
-def _multiply(power: np.ndarray, factor: np.ndarray, out: np.ndarray, weights: np.ndarray) -> float:
-    """Set `out` to the product, and return the integral of one minus it."""
+def _start(q: float, base: np.ndarray, power: np.ndarray) -> None:
+    lowest = -min(1.0, (2 / q) ** 4)
+    for node in range(len(base)):
+        base[node], power[node] = max(1 - q * _LOST[node], lowest), 1.0
+
+
+@numba.njit(nogil=True, cache=True, fastmath=True)
+def _multiply(power: np.ndarray, factor: np.ndarray) -> float:
+    """Multiply `power` in place, and return the integral of one minus it."""
     integral = 0.0
-    for node in range(len(weights)):
+    for node in range(len(power)):
         product = power[node] * factor[node]
-        out[node] = product if abs(product) > 1e-100 else 0.0  # subnormal numbers are slow
-        integral += weights[node] * (1 - product)
+        power[node] = product if abs(product) > 1e-100 else 0.0  # subnormal numbers are slow
+        integral += _WEIGHTS[node] * (1 - product)
     return integral
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
-def _fill(
+@numba.njit(nogil=True, cache=True)
+def _tabulate(ratios: np.ndarray, table: np.ndarray, scratch: np.ndarray) -> None:
+    base, power = scratch[0], scratch[1]
+    for row in range(len(ratios)):
+        _start(ratios[row], base, power)
+        for count in range(1, _TABULATED):
+            table[row, count] = _multiply(power, base)
+
+
+@numba.njit(nogil=True, cache=True)
+def _look_up(
     data: np.ndarray,
     indptr: np.ndarray,
-    ratio: np.ndarray,
-    weights: np.ndarray,
-    lost: np.ndarray,
-    scratch: np.ndarray,
+    rows: np.ndarray,
+    ratios: np.ndarray,
     table: np.ndarray,
+    scratch: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    # Row b of the scratch holds the base to the power 2^b.
-    base, ones, power = scratch[0], scratch[-1], scratch[-2]
-    for row in range(len(ratio)):
-        counts, out = data[indptr[row] : indptr[row + 1]], values[indptr[row] : indptr[row + 1]]
-        lowest = -min(1.0, (2 / ratio[row]) ** 4)
-        for node in range(len(weights)):
-            base[node], ones[node] = max(1 - ratio[row] * lost[node], lowest), 1.0
-        # Tabulate the small counts, as far as the row is long enough to repay it.
-        tabulated = min(4 + len(counts) // 32, len(table))
-        table[1] = _multiply(ones, base, power, weights)
-        for count in range(2, tabulated):
-            table[count] = _multiply(power, base, power, weights)
-        squared = 0
-        for entry in range(len(counts)):
-            count = counts[entry]
-            if count < tabulated:
-                out[entry] = table[np.uint32(count)]
-                continue
-            product, bit = ones, 0
-            while count >> bit:
-                if bit > squared:
-                    _multiply(scratch[squared], scratch[squared], scratch[bit], weights)
-                    squared = bit
-                if count >> bit & 1:
-                    out[entry] = _multiply(product, scratch[bit], power, weights)
-                    product = power
-                bit += 1
+    base, power, copy = scratch[0], scratch[1], scratch[2]
+    for cell in range(len(rows)):
+        # Unsigned indices spare Numba's test for negative ones.
+        row, first, last = np.uint32(rows[cell]), np.uint32(indptr[cell]), np.uint32(indptr[cell + 1])
+        bits = np.int32(0)
+        for entry in range(first, last):
+            values[entry] = table[row, np.uint32(data[entry] & _TABULATED - 1)]
+            bits |= data[entry]
+        if bits < _TABULATED:
+            continue
+        for entry in range(first, last):
+            count = np.int64(data[entry])
+            if count >= _TABULATED:
+                _start(ratios[row], base, power)
+                while count:  # exponentiation by squaring
+                    if count & 1:
+                        values[entry] = _multiply(power, base)
+                    for node in range(len(base)):
+                        copy[node] = base[node]
+                    _multiply(base, copy)
+                    count >>= 1

@@ -1,26 +1,27 @@
 """The outputs that keep zeros zero. They need only each cell's total, so they are the same for every model."""
 
-from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from .._counts import per_entry
+from .._counts import Counts, per_entry
 from .._fit import Depths
-from ._expected_log import expected_log
+from ._expected_log import ExpectedLog
 from ._resampling import resample
 
-
-def _norm(block: sparse.csr_array, depths: Depths, gene_seed: np.ndarray | None = None) -> np.ndarray:
-    return np.multiply(block.data, per_entry(block, depths.ratio.astype(np.float32)), dtype=np.float32)
+SPARSE = ("norm", "log1p", "resampled")
 
 
-def _log1p(block: sparse.csr_array, depths: Depths, gene_seed: np.ndarray | None = None) -> np.ndarray:
-    return expected_log(block, depths.ratio)
+def sparse_output(name: str, counts: Counts, depths: Depths, gene_seed: np.ndarray | None = None) -> Any:
+    """Return one of `SPARSE` as a whole layer. Only `resampled` needs seeds."""
+    ratio = depths.ratio
+    if name == "resampled":
+        return counts.sparse_layer(partial(resample, gene_seed=gene_seed), ratio, depths.seed)  # type: ignore[arg-type]
+    return counts.sparse_layer(rescaled if name == "norm" else ExpectedLog(ratio), ratio)
 
 
-def _resampled(block: sparse.csr_array, depths: Depths, gene_seed: np.ndarray) -> np.ndarray:
-    return resample(block, depths.ratio, depths.seed, gene_seed)
-
-
-SPARSE: dict[str, Callable[..., np.ndarray]] = {"norm": _norm, "log1p": _log1p, "resampled": _resampled}
+def rescaled(block: sparse.csr_array, ratio: np.ndarray) -> np.ndarray:
+    """Return each non-zero times its row's ratio."""
+    return np.multiply(block.data, per_entry(block, ratio.astype(np.float32)), dtype=np.float32)

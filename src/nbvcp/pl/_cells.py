@@ -12,7 +12,7 @@ from .._draws import capture_beta
 from .._embedding import principal_components
 from .._fit import Fit
 from .._options import whole
-from .._outputs import SPARSE
+from .._outputs import expected_log, rescaled
 from .._store import read_fit
 from . import _style as style
 from ._sample import Sample, some
@@ -123,8 +123,8 @@ def draw_depth_effect(sample: Sample, ax: Axes | None, n_comps: int = 10) -> Axe
     """Draw :func:`depth_effect`."""
     rows = some(np.arange(len(sample.rows)), _MOST_POINTS)
     block, depths = sample.counts[rows][:, sample.fit.genes.fitted], sample.fit.depths[rows]
-    scaled = SPARSE["norm"](block, depths) * np.float32(np.median(depths.total) / depths.reference[0])
-    methods = {"normalize_total and log1p": np.log1p(scaled), "nbvcp log1p": SPARSE["log1p"](block, depths)}
+    scaled = rescaled(block, np.median(depths.total) / depths.total)
+    methods = {"normalize_total and log1p": np.log1p(scaled), "nbvcp log1p": expected_log(block, depths.ratio)}
     depth = np.log(depths.total) - np.log(depths.total).mean()
     ax = style.axes(ax)
     for shift, colour, (name, values) in zip((-0.2, 0.2), (style.ORANGE, style.BLUE), methods.items(), strict=True):

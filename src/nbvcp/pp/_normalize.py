@@ -11,7 +11,7 @@ from .._counts import Counts, NotCountsError, Summary, open_counts
 from .._depth import default_reference_depth
 from .._fit import Depths
 from .._options import positive
-from .._outputs import SPARSE
+from .._outputs import sparse_output
 from .._statistics import cell_totals
 from .._store import check_target, commit, depth_columns, has_fit, prefixed, read_fit
 
@@ -101,7 +101,7 @@ def normalize(
     else:
         reference = np.full(adata.n_obs, float(reference_depth or default_reference_depth(totals)))
         depths = Depths(totals, reference, seed=np.zeros(adata.n_obs, dtype=np.uint32))
-    values = counts.sparse_layer(SPARSE["log1p"], depths)
+    values = sparse_output("log1p", counts, depths)
 
     target = adata.copy() if copy or adata.is_view else adata
     moved = {"counts": target.X} if layer is None and "counts" not in adata.layers else {}
