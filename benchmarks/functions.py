@@ -1,0 +1,100 @@
+"""Every public function at several sizes, in seconds once compiled, beside Scanpy's nearest equivalent."""
+
+import io
+import warnings
+
+import anndata as ad
+import matplotlib.pyplot as plt
+import scanpy as sc
+from common import parser, resampled_cells, seconds
+from speed import VARIANTS
+
+import nbvcp as nv
+
+
+def plot(name):
+    def draw(adata):
+        figure = getattr(nv.pl, name)(adata, show=False).figure
+        figure.savefig(io.BytesIO())
+        plt.close(figure)
+
+    return draw
+
+
+def on_copy(step):
+    """Run on a new object around the same counts."""
+    return lambda adata: step(ad.AnnData(adata.X, obs=adata.obs[["label"]].copy(), var=adata.var[[]].copy()))
+
+
+def log_normalised(adata):
+    adata = ad.AnnData(adata.X.copy(), obs=adata.obs[["label"]].copy())
+    sc.pp.normalize_total(adata)
+    sc.pp.log1p(adata)
+    return adata
+
+
+def calls(fitted):
+    genes, logged = fitted.var["nbvcp_mean"].nlargest(20).index, log_normalised(fitted)
+    yield "Scanpy: copy, normalize_total, log1p", log_normalised
+    yield "pp.normalize", on_copy(nv.pp.normalize)
+    for name, arguments in VARIANTS.items():
+        yield f"tl.nbvcp, {name}", on_copy(lambda a, arguments=arguments: nv.tl.nbvcp(a, **arguments))
+    yield "tl.project", on_copy(lambda a: nv.tl.project(a, fitted))
+    for kind in ("norm", "log1p", "resampled"):
+        yield f"tl.nbvcp, {kind} only", on_copy(lambda a, kind=kind: nv.tl.nbvcp(a, outputs=kind))
+    some = fitted[:, fitted.var["nbvcp_mean"].nlargest(2000).index].copy()
+    yield (
+        "Scanpy: Pearson residuals, 2,000 genes",
+        lambda _: sc.experimental.pp.normalize_pearson_residuals(some[:100_000].copy()),
+    )
+    for kind in ("denoised", "fractions", "residuals"):
+        yield f"tl.nbvcp, {kind}, 2,000 genes", lambda _, kind=kind: nv.tl.nbvcp(some[:100_000].copy(), outputs=kind)
+    yield "Scanpy: get.obs_df, 20 genes", lambda a: sc.get.obs_df(a, list(genes))
+    yield "get.expression, 20 genes", lambda a: nv.get.expression(a, "denoised", genes=genes)
+    yield (
+        "get.expression, 2 genes with intervals",
+        lambda a: nv.get.expression(a, "denoised", genes=genes[:2], interval=0.95),
+    )
+    yield "get.composition", nv.get.composition
+    yield "get.posterior, 3,000 cells", lambda a: nv.get.posterior(a, cells=slice(3000))
+    yield "Scanpy: downsample_counts", lambda a: sc.pp.downsample_counts(ad.AnnData(a.X.copy()), counts_per_cell=700)
+    yield "pp.thin", on_copy(lambda a: nv.pp.thin(a, 0.5))
+    yield "pp.split", on_copy(nv.pp.split)
+    yield "pp.split, Dirichlet-multinomial", lambda a: nv.pp.split(a.copy(), method="dirichlet-multinomial")
+    yield "Scanpy: Wilcoxon test", lambda _: sc.tl.rank_genes_groups(logged, "label", method="wilcoxon")
+    yield "tl.markers", lambda a: nv.tl.markers(a, "label")
+    yield "get.markers", nv.get.markers
+    yield "tl.compare, two models", lambda a: nv.tl.compare(a, {"default": {}, "own p": {"shared_p": False}})
+    yield "Scanpy: highly_variable_genes", lambda _: sc.pp.highly_variable_genes(logged)
+    yield "tl.goodness_of_fit", lambda a: nv.tl.goodness_of_fit(a.copy())
+    yield from plots()
+
+
+def plots():
+    return [(f"pl.{name}", plot(name)) for name in nv.pl.__all__ if name != "compare"]
+
+
+def main():
+    arguments = parser(__doc__)
+    arguments.add_argument("--only", default="", help="run the calls whose names contain this")
+    options = arguments.parse_args()
+    # The plots are timed at a million cells too, on the data set that their limits refer to.
+    for name, n_cells in (("zheng_sorted_pbmc", 3000), ("zheng_sorted_pbmc", 300_000), ("pbmc3k", 1_000_000)):
+        if n_cells > 300_000 and not any(options.only in name for name, _ in plots()):
+            continue
+        source = ad.read_h5ad(options.data / f"{name}.h5ad")
+        counts, origin = resampled_cells(source.X, n_cells)
+        adata = ad.AnnData(counts)
+        adata.obs["label"] = source.obs["label"].array[origin]
+        nv.tl.nbvcp(adata, outputs=())
+        print(f"\n{n_cells:,} cells (dense outputs on at most 100,000)")
+        for name, call in calls(adata) if n_cells <= 300_000 else plots():
+            if options.only in name:
+                elapsed = min(seconds(call, adata) for _ in range(2 if n_cells == 3000 else 1))
+                print(f"{name:45}{elapsed:8.2f} s", flush=True)
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    plt.switch_backend("agg")
+    main()
