@@ -2,7 +2,7 @@
 
 from ._dense import DENSE, bounds, draws
 from ._expected_log import expected_log
-from ._resampling import draw_seeds, resample
+from ._resampling import deal, draw_seeds, resample
 from ._sparse import SPARSE, rescaled, sparse_output
 
 OUTPUTS = (*SPARSE, *DENSE)
@@ -12,6 +12,7 @@ __all__ = [
     "OUTPUTS",
     "SPARSE",
     "bounds",
+    "deal",
     "draw_seeds",
     "draws",
     "expected_log",

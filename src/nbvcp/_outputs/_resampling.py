@@ -6,6 +6,8 @@ import numba
 import numpy as np
 from scipy import sparse
 
+from .._counts import per_entry
+
 
 def draw_seeds(
     rng: np.random.Generator, totals: np.ndarray, n_genes: int, purpose: str
@@ -21,9 +23,59 @@ def draw_seeds(
 def resample(block: sparse.csr_array, ratio: np.ndarray, cell_seed: np.ndarray, gene_seed: np.ndarray) -> np.ndarray:
     """Return Binomial(u, q) for each non-zero, or u + Poisson(u (q - 1)) in rows whose ratio q is above 1."""
     values = np.empty(block.nnz, dtype=np.int64)
-    seeds = cell_seed.astype(np.uint64) << np.uint64(32), gene_seed.astype(np.uint64)
-    _resample(block.data, block.indices, block.indptr, np.array(ratio, dtype=float), *seeds, values)
+    _resample(
+        block.data, block.indices, block.indptr, np.array(ratio, dtype=float), *_keys(cell_seed, gene_seed), values
+    )
     return values
+
+
+def deal(
+    block: sparse.csr_array,
+    cell_seed: np.ndarray,
+    group: np.ndarray,
+    *,
+    gene_seed: np.ndarray,
+    r: np.ndarray,
+    shares: np.ndarray,
+    fold: int,
+) -> np.ndarray:
+    """Return one fold of a Dirichlet-multinomial split with weights `shares · r`; multinomial where `r` is NaN."""
+    values = np.empty(block.nnz, dtype=np.int32)
+    reinforcement = np.nan_to_num(1 / r)[block.indices, per_entry(block, group)]
+    _deal(block.data, block.indices, block.indptr, *_keys(cell_seed, gene_seed), reinforcement, shares, fold, values)
+    return values
+
+
+def _keys(cell_seed: np.ndarray, gene_seed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the two halves of each entry's key."""
+    return cell_seed.astype(np.uint64) << np.uint64(32), gene_seed.astype(np.uint64)
+
+
+@numba.njit(nogil=True, cache=True)
+def _deal(
+    data: np.ndarray,
+    genes: np.ndarray,
+    indptr: np.ndarray,
+    cell_seed: np.ndarray,
+    gene_seed: np.ndarray,
+    reinforcement: np.ndarray,
+    shares: np.ndarray,
+    fold: int,
+    values: np.ndarray,
+) -> None:
+    """Run Pólya's urn, in which each molecule makes its fold likelier for the next."""
+    start, stop = shares[:fold].sum(), shares[: fold + 1].sum() if fold < len(shares) - 1 else np.inf
+    for row in range(len(cell_seed)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            key, gain = cell_seed[row] | gene_seed[genes[entry]], reinforcement[entry]
+            # The folds lie side by side on a line. Each fold's call draws the same points, and counts its own.
+            before = through = 0
+            for molecule in range(data[entry]):
+                point = _uniform(key) * (1 + gain * molecule)
+                before += point < start + gain * before
+                through += point < stop + gain * through
+                key += np.uint64(0x9E3779B97F4A7C15)
+            values[entry] = through - before
 
 
 @numba.njit(nogil=True, cache=True)

@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
 from typing import Any, Literal
 
 import numpy as np
 from anndata import AnnData
-from scipy import sparse
 
 from .. import _input as read
 from .. import _messages as messages
-from .._counts import Counts, with_values
+from .._counts import Counts
 from .._options import Seed, one_of, probabilities
-from .._outputs import draw_seeds, resample
+from .._outputs import deal, draw_seeds, resample
 from .._statistics import cell_totals
 from .._store import check_target, commit, read_fit
 
@@ -127,43 +125,11 @@ def split(
         _check_names(adata, names + stale, layer, copy=copy)
         start = messages.info(f"splitting {adata.n_obs:,} cells")
         cell_seed, gene_seed = _seeds(counts, rng, "split")
-    if fit is None:
-        deal, per_cell = partial(_binomial_fold, gene_seed=gene_seed), [cell_seed]
-    else:
-        deal, per_cell = partial(_dirichlet_fold, r=fit.genes.r), [cell_seed, fit.cells.group]
-    folds = [
-        counts.sparse_layer(partial(deal, shares=shares, fold=k), *per_cell, dtype=np.int32) for k in range(len(names))
-    ]
+    r = np.full((adata.n_vars, 1), np.nan) if fit is None else fit.genes.r
+    group = np.zeros(adata.n_obs, dtype=np.int64) if fit is None else fit.cells.group
+    draw = partial(deal, gene_seed=gene_seed, r=r, shares=shares)
+    folds = [counts.sparse_layer(partial(draw, fold=k), cell_seed, group, dtype=np.int32) for k in range(len(names))]
     return _write(adata, dict(zip(names, folds, strict=True)) | dict.fromkeys(stale), copy=copy, start=start)
-
-
-def _binomial_fold(
-    block: sparse.csr_array, cell_seed: np.ndarray, *, gene_seed: np.ndarray, shares: np.ndarray, fold: int
-) -> np.ndarray:
-    """Take each fold in turn from what the earlier ones left; every fold repeats the same draws."""
-    left = block.data
-    for k in range(min(fold + 1, len(shares) - 1)):
-        ratio = np.full(len(cell_seed), shares[k] / shares[k:].sum())
-        taken = resample(with_values(block, left), ratio, cell_seed + np.uint32(k), gene_seed + np.uint32(k))
-        if k == fold:
-            return taken
-        left = (left - taken).astype(np.int32)
-    return left
-
-
-def _dirichlet_fold(
-    block: sparse.csr_array, cell_seed: np.ndarray, group: np.ndarray, *, r: np.ndarray, shares: np.ndarray, fold: int
-) -> np.ndarray:
-    values = np.empty_like(block.data)
-    shape = np.nan_to_num(r, nan=1e12)  # in that limit the split is binomial
-    for row, (first, last) in enumerate(pairwise(block.indptr)):
-        rng, left = np.random.default_rng(cell_seed[row]), block.data[first:last]
-        own = shape[block.indices[first:last], group[row]]
-        for k in range(fold + 1):
-            rest = shares[k + 1 :].sum()
-            values[first:last] = taken = rng.binomial(left, rng.beta(shares[k] * own, rest * own)) if rest else left
-            left = left - taken
-    return values
 
 
 def _check_names(adata: AnnData, names: list[str], layer: str | None, *, copy: bool) -> None:
