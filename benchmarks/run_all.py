@@ -13,6 +13,7 @@ SCRIPTS = [
     "markers",
     "speed",
     "scale",
+    "from_disk",
     "functions",
     "distributed_fit",
 ]

@@ -92,7 +92,7 @@ def draw_capture(fit: Fit, ax: Axes | None, labels: tuple[np.ndarray, list[str]]
     ax = style.axes(ax)
     style.intervals(ax, shown.depths.total, low, high)
     extent = np.concatenate([low, high, everyone])
-    edges = np.geomspace(extent.min() / 1.2, extent.max() * 1.2, 50 if len(names) < 4 else 20)
+    edges = np.geomspace(extent.min() / 1.2, min(extent.max() * 1.2, 1.02), 50 if len(names) < 4 else 20)
     margin = ax.inset_axes((1.02, 0, 0.2, 1), sharey=ax)
     handles, captions = ax.get_legend_handles_labels()
     for k, name in enumerate(names):

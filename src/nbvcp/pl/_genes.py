@@ -83,6 +83,7 @@ def draw_dispersion(sample: Sample, ax: Axes | None, n_named: int = 6) -> Axes:
     r, r_sd = fit.pooled_r
     shown, worst = observed > 0, sample.worst(n_named)
     low, high = fit.genes.r_distribution(r[shown], r_sd[shown]).interval(0.95)
+    low = np.maximum(low, r[shown] / 1000)  # hardly measured genes would stretch the axis without end
     ax = style.axes(ax)
     style.intervals(ax, observed[shown], 1 / high, 1 / low)
     style.dots(ax, observed[shown], 1 / r[shown], style.BLUE, "posterior estimate")

@@ -152,7 +152,7 @@ def compare(table: pd.DataFrame, *, ax: Axes | None = None, show: bool | None = 
         )
     ax.set_yticks(y, list(map(str, table.index)), **style.PLAIN)
     ax.set(xlabel="held-out log-likelihood less the best (nats a cell)", ylabel="model", ylim=(len(table) - 0.5, -0.5))
-    style.legend(ax, loc="best", markerscale=1)
+    style.legend(ax, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, markerscale=1)
     return style.finish(ax, show)
 
 

@@ -106,12 +106,14 @@ def plain_log_ticks(*log_axes: Axis) -> None:
 
 def name_points(ax: Axes, names: Sequence[str], x: np.ndarray, y: np.ndarray) -> None:
     """Name points from a column at the right edge, where the labels cannot collide."""
+    if not len(names):
+        return
     ax.plot(x, y, "o", markersize=4, markerfacecolor="none", color=VERMILION)
     low, high = ax.get_xlim()
     ax.set_xlim(low, high * (high / low) ** 0.35)
     heights = ax.transLimits.transform(ax.transScale.transform(np.column_stack([x, y])))[:, 1]
     order = np.argsort(-heights)
-    top = np.clip(np.median(heights) + 0.035 * len(order), 0.07 * len(order), 0.95) if len(order) else 0
+    top = np.clip(np.median(heights) + 0.035 * len(order), 0.07 * len(order), 0.95)
     line = {"arrowstyle": "-", "color": VERMILION, "linewidth": 0.5, "shrinkA": 0, "relpos": (0, 0.5)}
     for rank, i in enumerate(order):
         place: dict[str, Any] = {

@@ -1,0 +1,20 @@
+# The hooks use the project's own environment, so they run the same versions as CI.
+repos:
+  - repo: local
+    hooks:
+      - id: ruff-check
+        name: ruff check
+        entry: uv run ruff check --fix
+        language: system
+        types_or: [python, jupyter]
+      - id: ruff-format
+        name: ruff format
+        entry: uv run ruff format
+        language: system
+        types_or: [python, jupyter]
+      - id: mypy
+        name: mypy
+        entry: uv run mypy
+        language: system
+        files: ^src/
+        pass_filenames: false
