@@ -46,14 +46,16 @@ def adjusted_p(adata, method, scored):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--seeds", type=int, nargs="+", default=range(10, 16))
+    arguments.add_argument("--seeds", type=int, default=6)
+    arguments.add_argument("--designs", nargs="+", default=list(DESIGNS), choices=DESIGNS)
     arguments.add_argument("--methods", nargs="+", default=["nbvcp", "t-test", "wilcoxon"])
     options = arguments.parse_args()
     rows = []
     for name, source in cell_data_sets(options.data):
         counts = filtered(source).X
-        for design in DESIGNS:
-            for seed in options.seeds:
+        for design in options.designs:
+            # A small group makes few discoveries, so its rate needs more seeds.
+            for seed in range(10, 10 + options.seeds * (5 if DESIGNS[design][0] else 1)):
                 adata, truth, scored = planted(counts, design, seed)
                 for method in options.methods:
                     called = adjusted_p(adata, method, scored) < 0.05

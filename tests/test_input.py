@@ -13,6 +13,7 @@ from helpers import VARIANTS, assert_same_results, dense, results
 from scipy import sparse
 
 import nbvcp as nv
+from nbvcp import _commit
 from nbvcp._counts import _blocks
 
 ALL = nv._outputs.OUTPUTS
@@ -192,18 +193,20 @@ def test_sparse_input_is_never_made_dense_and_dense_output_is_refused_early():
     assert peak < 4 * n * 900  # less than even the genes that have counts would take
 
 
-@pytest.mark.parametrize("fails", ["obs", "layers", "uns"])
+@pytest.mark.parametrize("fails", ["nbvcp_r", "nbvcp_log1p", "nbvcp"])
 def test_an_interrupt_while_writing_leaves_the_object_as_it_was(small, monkeypatch, fails):
     nv.tl.nbvcp(small, groupby="true_group")
     before, interrupted = small.copy(), []
 
-    def interrupt_once(target, name, value):
-        object.__setattr__(target, name, value)
-        if target is small and name == fails and not interrupted:
+    put = _commit._put
+
+    def interrupt_once(entries, name, value):
+        put(entries, name, value)
+        if name == fails and not interrupted:
             interrupted.append(True)
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(ad.AnnData, "__setattr__", interrupt_once)
+    monkeypatch.setattr(_commit, "_put", interrupt_once)
     with pytest.raises(KeyboardInterrupt):
         nv.tl.nbvcp(small, reference_depth=5)
     assert_same_results(small, before, rtol=0)
@@ -227,3 +230,12 @@ assert dict(jax.config.values) == config and jax.numpy.ones(1).dtype == "float32
 assert before == (dict(dict.items(matplotlib.rcParams)), np.random.get_state()[1].tobytes())
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.filterwarnings("ignore::anndata.ImplicitModificationWarning")
+@pytest.mark.parametrize("step", [lambda view: nv.pp.thin(view, 0.5), nv.pp.split, nv.tl.nbvcp])
+def test_a_changed_view_shares_nothing_with_its_parent(small, step):
+    small.X = dense(small.X).astype(np.float32)
+    view = small[:50]
+    step(view)
+    assert not np.shares_memory(view.X, small.X)

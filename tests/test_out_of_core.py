@@ -97,3 +97,17 @@ def test_files_are_fitted_in_blocks_and_layers_streamed_to_disk(small, tmp_path,
     assert_same_results(ad.read_h5ad(tmp_path / "fitted.h5ad"), expected, rtol=0)
     again = ad.experimental.read_lazy(tmp_path / "fitted.h5ad")
     np.testing.assert_allclose(nv.get.expression(again, "residuals"), expected.layers["nbvcp_residuals"], rtol=1e-5)
+
+
+@pytest.mark.parametrize("step", [lambda adata: nv.pp.thin(adata, 0.5), nv.tl.nbvcp, nv.pp.normalize])
+def test_files_keep_their_raw_and_stay_backed(small, tmp_path, step):
+    small.raw = ad.AnnData(2 * small.X, obs=small.obs, var=small.var)
+    small.write_h5ad(tmp_path / "in.h5ad")
+    backed, lazy = ad.read_h5ad(tmp_path / "in.h5ad", backed="r"), ad.experimental.read_lazy(tmp_path / "in.h5ad")
+    if step is not nv.pp.normalize:
+        step(backed)
+        assert backed.isbacked
+        np.testing.assert_array_equal(dense(backed.raw.X[:]), 2 * dense(small.X))
+    step(lazy)
+    lazy.write_h5ad(tmp_path / "out.h5ad")
+    np.testing.assert_array_equal(dense(ad.read_h5ad(tmp_path / "out.h5ad").raw.X), 2 * dense(small.X))

@@ -125,3 +125,19 @@ def test_closed_forms_match_simulation(dispersion):
     np.testing.assert_allclose(nv.thinning.non_detection(mu, capture), missed, atol=0.003)
     with pytest.raises(ValueError, match="between 0 and 1"):
         nv.thinning.mean(1, 2)
+
+
+def test_normalizing_a_layer_keeps_the_counts_of_x(small):
+    counts = dense(small.X)
+    nv.pp.thin(small, 0.5)
+    nv.pp.normalize(small, layer="thinned")
+    np.testing.assert_array_equal(dense(small.layers["counts"]), counts)
+
+
+def test_normalize_after_a_fit_takes_its_mask_or_ignores_its_remains(small):
+    mask = np.arange(60) < 40
+    small.raw, small.layers["umis"] = small.copy(), small.X.copy()
+    nv.tl.nbvcp(small, mask_var=mask)
+    assert "nbvcp" not in nv.pp.normalize(small.raw.to_adata(), copy=True).uns
+    nv.pp.normalize(small, mask_var=mask, layer="umis")
+    np.testing.assert_allclose(nv.get.expression(small, "log1p"), dense(small.X))

@@ -105,3 +105,33 @@ def test_mixed_references_are_noticed(small, merge):
         nv.get.expression(joined, "log1p")
     nv.tl.nbvcp(joined)
     assert joined.obs["nbvcp_reference_depth"].nunique() == 1
+
+
+def test_separate_fits_with_one_reference_are_not_read_as_one(small):
+    parts = [nv.tl.nbvcp(part, reference_depth=20, copy=True) for part in (small[:60], small[60:])]
+    with pytest.raises(ValueError, match="Not all cells belong"):
+        nv.get.expression(ad.concat(parts, merge="first", uns_merge="first"), "residuals")
+
+
+def test_mending_one_thing_does_not_hide_the_other(small):
+    halves = (small[:60], 20), (small[60:], 40)
+    joined = ad.concat([nv.pp.normalize(part, reference_depth=depth, copy=True) for part, depth in halves])
+    with pytest.warns(UserWarning, match="`X` stays as it is"):
+        nv.tl.nbvcp(joined, layer="counts")
+    joined = ad.concat([nv.tl.nbvcp(part, reference_depth=depth, copy=True) for part, depth in halves])
+    with pytest.warns(UserWarning, match="Removing the layers"):
+        nv.pp.normalize(joined, reference_depth=13)
+    assert "nbvcp_log1p" not in joined.layers
+    nv.tl.nbvcp(joined, layer="counts")
+    assert (joined.layers["nbvcp_log1p"] != joined.X).nnz == 0
+
+
+@pytest.mark.parametrize(
+    "step", [nv.pp.normalize, nv.tl.goodness_of_fit, nv.pl.zeros, lambda a: nv.get.expression(a, "norm")]
+)
+def test_counts_that_changed_since_the_fit_are_refused(fits, step):
+    adata = fits("default")
+    nv.pp.thin(adata, 0.5)
+    adata.X = adata.layers.pop("thinned")
+    with pytest.raises(ValueError, match="not the counts that were fitted"):
+        step(adata)

@@ -85,6 +85,7 @@ class Depths(_Columns):
 class Fit:
     """Everything that a fit determines."""
 
+    fit_id: int  # tells apart cells of different fits in a concatenated object
     variant: Variant
     genes: Genes
     cells: Cells

@@ -12,7 +12,7 @@ from . import _messages as messages
 from ._counts import Counts, NotCountsError, Summary, open_counts
 from ._options import MAX_GROUPS
 
-type Selection = str | int | slice | Sequence[Any] | np.ndarray | pd.Index | pd.Series | None
+type Selection = str | int | slice | Sequence[Any] | set[str] | np.ndarray | pd.Index | pd.Series | None
 
 UNLABELLED = "(unlabelled)"
 
@@ -67,7 +67,7 @@ def mixed_references(adata: AnnData) -> str:
                 return (
                     f"These cells were normalised apart, to reference depths from {min(depths):,.0f} to "
                     f"{max(depths):,.0f} UMIs (`obs[{name!r}]`), so their values are in different units. Run "
-                    "`nv.pp.normalize` or `nv.tl.nbvcp` once on the counts of all of them."
+                    "`nv.pp.normalize` (to mend `X`) or `nv.tl.nbvcp` (the layers) once on the counts of all of them."
                 )
     return ""
 
@@ -100,6 +100,7 @@ def spike_amounts(adata: AnnData, name: str) -> np.ndarray:
 def group_labels(adata: AnnData, groupby: str) -> tuple[np.ndarray, list[str]]:
     """Return each cell's group number, and the groups' names. Cells without a label come last, as one group."""
     labels = pd.Categorical(column(adata, "obs", groupby, "groupby")).remove_unused_categories()
+    labels = labels.remove_categories([name for name in labels.categories if name == ""])
     codes, names = labels.codes.astype(np.int64), [str(name) for name in labels.categories]
     if len(names) > MAX_GROUPS:
         raise ValueError(f"`obs[{groupby!r}]` has {len(names):,} different values; at most {MAX_GROUPS} are supported.")
@@ -114,8 +115,8 @@ def positions(names: pd.Index, selection: Selection, what: str) -> np.ndarray:
     everything = np.arange(len(names))
     if selection is None or isinstance(selection, slice):
         return everything[selection or slice(None)]
-    chosen = np.atleast_1d(np.asarray(selection))
-    if not len(chosen):
+    chosen = np.atleast_1d(np.asarray(sorted(selection) if isinstance(selection, set) else selection))
+    if not (chosen.any() if chosen.dtype == bool else len(chosen)):
         raise ValueError(f"`{what}` selects nothing.")
     if chosen.dtype.kind in "biu":
         return everything[chosen]
@@ -155,13 +156,14 @@ def _where_counts_are(adata: AnnData, tried: str | None) -> str:
         places["`layer=None`, for `adata.X`"] = adata.X
     if adata.raw is not None:
         places["`adata.raw.to_adata()`, for `.raw`"] = adata.raw.X
-    found = [advice for advice, matrix in places.items() if "_resampled'" not in advice and _holds_counts(matrix)]
+    found = [advice for advice, matrix in places.items() if "_resampled'" not in advice and holds_counts(matrix)]
     if found:
         return f"Counts are in this object: pass {' or '.join(found)}."
     return "No layer or `.raw` holds counts: load the raw counts, or round these if they are only estimated counts."
 
 
-def _holds_counts(matrix: Any) -> bool:
+def holds_counts(matrix: Any) -> bool:
+    """Tell whether every value is a count."""
     try:
         open_counts(matrix).reduce(lambda _: Summary({}, {}))
     except (NotCountsError, TypeError):

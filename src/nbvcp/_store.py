@@ -1,22 +1,27 @@
 """The AnnData keys: how a fit is written, and read back."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from ._commit import Changes, commit
+from ._counts import Counts
 from ._fit import Cells, Depths, Fit, Genes
-from ._input import mixed_references, table
+from ._input import mixed_references, reading_counts, table
 from ._options import Variant
 from ._outputs import OUTPUTS
+from ._statistics import block_totals
 
 FORMAT = 1
 GOODNESS_OF_GENES = ("residual_variance", "zeros_expected", "zeros_observed", "misfit", "misfit_fdr")
 # Everything that belongs to one fit, by its name after the prefix.
 _OWNED = {
     "obs": (
-        *("capture", "capture_sd", "relative_capture", "total", "reference_depth", "seed"),
+        *("capture", "capture_sd", "relative_capture", "total", "reference_depth", "seed", "fit_id"),
         *("group", "component", "mass", "residual_score"),
     ),
     "var": (
@@ -27,12 +32,15 @@ _OWNED = {
     "varm": ("r", "r_sd", "mean", "covariance"),
     "layers": OUTPUTS,
 }
+_UNITS_OF_X = "X_reference_depth"  # not a fit's, so a new fit cannot hide that X is in other units
 _COPIED_TO_UNS = (
-    *("params", "elbo", "converged", "capture_scale", "mean_capture", "prior_scale"),
+    *("params", "fit_id", "elbo", "converged", "capture_scale", "mean_capture", "prior_scale"),
     *("depth_floor", "reference_depth", "group_weights", "expected_total"),
 )
 
-type Changes = dict[str, dict[Any, Any]]
+
+class NoFitError(ValueError):
+    """No whole fit is stored, or not one that covers all the cells."""
 
 
 def check_target(adata: AnnData, key: str, layer: str | None = None, *, copy: bool = False) -> None:
@@ -45,27 +53,6 @@ def check_target(adata: AnnData, key: str, layer: str | None = None, *, copy: bo
         raise ValueError("A backed object cannot be copied, nor a slice of it changed: call `.to_memory()` first.")
 
 
-def commit(adata: AnnData, changes: Changes) -> None:
-    """Set keys of `obs`, `layers` and so on, deleting those given as `None`: all of them or, on any error, none."""
-    undo: list[tuple[str, Any]] = []
-    try:
-        for attribute, entries in changes.items():
-            old = getattr(adata, attribute)
-            is_frame = attribute in ("obs", "var")
-            new = table(old).copy(deep=False) if is_frame else dict(old)
-            undo.append((attribute, old if is_frame else dict(old)))
-            for name, value in entries.items():
-                if value is not None:
-                    new[name] = value
-                elif name in new:
-                    del new[name]
-            setattr(adata, attribute, new)
-    except BaseException:
-        for attribute, old in reversed(undo):
-            setattr(adata, attribute, old)
-        raise
-
-
 def prefixed(key: str, **entries: dict[str, Any]) -> Changes:
     """Put the key before each name."""
     return {
@@ -73,9 +60,19 @@ def prefixed(key: str, **entries: dict[str, Any]) -> Changes:
     }
 
 
-def depth_columns(depths: Depths) -> dict[str, np.ndarray]:
-    """Return the `obs` columns that state the units of the sparse outputs."""
-    return {"total": depths.total, "reference_depth": depths.reference}
+def normalisation_changes(adata: AnnData, key: str, depths: Depths, *, keep_fit: bool) -> Changes:
+    """Record the units of a normalised `X`, and unless `keep_fit`, remove what is left of fits in other units."""
+    changes = prefixed(key, **{name: dict.fromkeys(() if keep_fit else owned) for name, owned in _OWNED.items()})
+    units = {"total": depths.total, "reference_depth": depths.reference, _UNITS_OF_X: depths.reference}
+    changes["obs"] |= prefixed(key, obs=units)["obs"]
+    changes["uns"] = {"log1p": {"base": None}} | ({key: None} if has_fit(adata, key) and not keep_fit else {})
+    return changes
+
+
+def units_of_x(adata: AnnData, key: str) -> np.ndarray:
+    """Return the distinct reference depths to which `X` was normalised, if it was."""
+    name = f"{key}_{_UNITS_OF_X}"
+    return table(adata.obs[[name]])[name].dropna().unique() if name in adata.obs.columns else np.empty(0)
 
 
 def write_fit(adata: AnnData, key: str, fit: Fit, layers: dict[str, Any]) -> str:
@@ -99,22 +96,41 @@ def read_fit(adata: AnnData, key: str) -> Fit:
     if not has_fit(adata, key):
         argument = "" if key == "nbvcp" else f", key_added={key!r}"
         advice = f"There is no fit under {key!r}: run `nv.tl.nbvcp(adata{argument})` first. {mixed_references(adata)}"
-        raise ValueError(advice.strip())
+        raise NoFitError(advice.strip())
     uns = adata.uns[key]
     if uns["format"] > FORMAT:
         raise ValueError(f"The fit under {key!r} has format {uns['format']}, which needs a newer nbvcp.")
     try:
-        fit = _read(adata, key, uns)
+        fit, ids = _read(adata, key, uns), np.asarray(adata.obs[f"{key}_fit_id"])
     except KeyError as error:
-        raise ValueError(
+        raise NoFitError(
             f"The fit under {key!r} has lost {error}, as happens in `concat`: run `nv.tl.nbvcp` again. "
             f"{mixed_references(adata)}".strip()
         ) from None
-    if (fit.depths.reference != fit.reference_depth).any():
-        raise ValueError(
+    if (fit.depths.reference != fit.reference_depth).any() or (ids != fit.fit_id).any():
+        raise NoFitError(
             mixed_references(adata) or f"Not all cells belong to the fit under {key!r}: fit them together."
         )
     return fit
+
+
+@contextmanager
+def fitted_counts(adata: AnnData, fit: Fit, layer: str | None) -> Iterator[Counts]:
+    """Open the counts that the whole object's `fit` was made from, after a check of the first cells."""
+    with reading_counts(adata, fit.layer(layer)) as counts:
+        rows = np.arange(min(adata.n_obs, 100))
+        require_fitted_totals(fit.subset(rows), block_totals(counts.take(rows), fit.genes.fitted))
+        yield counts
+
+
+def require_fitted_totals(fit: Fit, totals: np.ndarray) -> None:
+    """Refuse counts that have changed since the fit. If genes have been dropped, totals can only have fallen."""
+    complete = np.nansum(fit.gene_share) > 1 - 1e-13
+    if (totals != fit.depths.total if complete else totals > fit.depths.total).any():
+        raise ValueError(
+            "These are not the counts that were fitted: the cells' totals differ. Pass the `layer` that holds them, "
+            "or run `nv.tl.nbvcp` again."
+        )
 
 
 def stored_goodness(adata: AnnData, key: str) -> pd.DataFrame | None:
@@ -129,8 +145,10 @@ def _obs_entries(fit: Fit) -> Changes:
         "capture": fit.capture,
         "capture_sd": fit.capture * cells.capture_cv,
         "relative_capture": cells.relative_capture,
-        **depth_columns(fit.depths),
+        "total": fit.depths.total,
+        "reference_depth": fit.depths.reference,
         "seed": fit.depths.seed,
+        "fit_id": np.full(len(cells.group), fit.fit_id),
         "mass": cells.mass,
     }
     if fit.variant.grouped:

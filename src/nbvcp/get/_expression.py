@@ -10,7 +10,7 @@ from .._counts import open_counts
 from .._layers import build_layer, require_memory
 from .._options import Seed, one_of, positive, whole
 from .._outputs import OUTPUTS, SPARSE, bounds, draws
-from .._store import read_fit
+from .._store import fitted_counts, read_fit
 
 
 def expression(
@@ -70,9 +70,10 @@ def expression(
     else:
         copies = 0
     rows, columns = read.positions(adata.obs_names, cells, "cells"), read.positions(adata.var_names, genes, "genes")
-    fit = read_fit(adata, key).subset(rows, columns)
+    whole_fit = read_fit(adata, key)
+    fit = whole_fit.subset(rows, columns)
     require_memory((4 + 32 * copies) * len(rows) * len(columns), "This table", "Choose fewer `genes` or `cells`.")
-    with read.reading_counts(adata, fit.layer(layer)) as counts:
+    with fitted_counts(adata, whole_fit, layer) as counts:
         block = counts.take(rows, columns)
 
     def frame(values: np.ndarray) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from .. import _input as read
 from .._draws import draw_parameters
 from .._layers import require_memory
 from .._options import Seed, whole
-from .._store import read_fit
+from .._store import fitted_counts, read_fit
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -65,12 +65,12 @@ def posterior(
     except ImportError as error:
         raise ImportError("`nv.get.posterior` needs ArviZ: install nbvcp with its `arviz` extra.") from error
 
-    fit = read_fit(adata, key)
+    whole_fit = read_fit(adata, key)
     rows, columns = read.positions(adata.obs_names, cells, "cells"), read.positions(adata.var_names, genes, "genes")
-    columns = columns[fit.genes.fitted[columns]]
+    columns = columns[whole_fit.genes.fitted[columns]]
     if not len(columns):
         raise ValueError("None of these genes is in the fit.")
-    fit, total_draws = fit.subset(rows, columns), _CHAINS * whole(n_draws, "n_draws")
+    fit, total_draws = whole_fit.subset(rows, columns), _CHAINS * whole(n_draws, "n_draws")
     values = 3 * len(rows) + (8 + 2 * len(fit.groups)) * len(columns) + predictive * len(rows) * len(columns)
     require_memory(8 * total_draws * values, "These draws", "Choose fewer `genes` or `cells`, or lower `n_draws`.")
 
@@ -90,7 +90,7 @@ def posterior(
 
     groups = {"posterior": {name: in_chains(values) for name, (values, _) in variables.items()}}
     if predictive:
-        with read.reading_counts(adata, fit.layer(layer)) as counts:
+        with fitted_counts(adata, whole_fit, layer) as counts:
             groups["observed_data"] = {"counts": counts.take(rows, columns).toarray()}
         groups["posterior_predictive"] = {"counts": in_chains(drawn.counts(fit.cells.group, generator))}
     return from_dict(

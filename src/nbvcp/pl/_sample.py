@@ -12,7 +12,7 @@ from .. import _input as read
 from .._counts import open_counts
 from .._fit import Fit
 from .._goodness import goodness
-from .._store import read_fit, stored_goodness
+from .._store import fitted_counts, read_fit, stored_goodness
 
 MOST_CELLS = 20_000
 
@@ -39,7 +39,7 @@ class Sample:
 
     @cached_property
     def counts(self) -> sparse.csr_array:
-        with read.reading_counts(self.adata, self.fit.layer(self.layer)) as counts:
+        with fitted_counts(self.adata, self.whole_fit, self.layer) as counts:
             return counts.take(self.rows)
 
     @cached_property

@@ -1,19 +1,18 @@
 """The `log1p` output as a drop-in for Scanpy's log-normalisation."""
 
-from typing import Any
-
 import numpy as np
 from anndata import AnnData
 
 from .. import _input as read
 from .. import _messages as messages
+from .._commit import commit
 from .._counts import Counts, NotCountsError, Summary, open_counts
 from .._depth import default_reference_depth
-from .._fit import Depths
+from .._fit import Depths, Fit
 from .._options import positive
 from .._outputs import sparse_output
 from .._statistics import cell_totals
-from .._store import check_target, commit, depth_columns, has_fit, prefixed, read_fit
+from .._store import NoFitError, check_target, normalisation_changes, read_fit, require_fitted_totals
 
 
 def normalize(
@@ -28,7 +27,7 @@ def normalize(
     """Replace `X` by the log count that each cell would show, on average, at one reference depth.
 
     This takes the place of `sc.pp.normalize_total` and `sc.pp.log1p`. It fits no model, and gives the same values as
-    the `log1p` output of :func:`~nbvcp.tl.nbvcp`; if the object holds a fit, in that fit's units.
+    the `log1p` output of :func:`~nbvcp.tl.nbvcp`; if the object holds a fit, with that fit's totals and reference.
 
     Parameters
     ----------
@@ -52,9 +51,9 @@ def normalize(
     `X`
         The log counts, sparse.
     `layers["counts"]`
-        The counts, if they came from `X`. Different data under that name are never overwritten.
-    `obs["nbvcp_total"]`, `obs["nbvcp_reference_depth"]`
-        Each cell's total, and the reference.
+        The counts that `X` held. Different data under that name are never overwritten.
+    `obs["nbvcp_total"]`, `obs["nbvcp_reference_depth"]`, `obs["nbvcp_X_reference_depth"]`
+        Each cell's total, and the reference. The last column outlasts later fits.
     `uns["log1p"]`
         Scanpy's mark that `X` is on the natural log scale.
 
@@ -75,44 +74,61 @@ def normalize(
                 "`X` of a backed object cannot be replaced: use `anndata.experimental.read_lazy` or `.to_memory()`."
             )
         start = messages.info(f"normalising {adata.n_obs:,} cells")
-        totals = cell_totals(counts, read.gene_mask(adata, mask_var))
+        fit = _usable_fit(adata, key_added)
+        mask = fit.genes.fitted if fit and mask_var is None else read.gene_mask(adata, mask_var)
+        totals = cell_totals(counts, mask)
     read.require_molecules(totals)
-    if layer is None and "counts" in adata.layers and not _same_counts(counts, open_counts(adata.layers["counts"])):
-        raise ValueError(
-            '`layers["counts"]` differs from `X`, and would be overwritten. Pass `layer="counts"` to normalise it, '
-            "or rename it to normalise `X`."
-        )
-
-    uns: dict[str, dict] = {"log1p": {"base": None}}
-    if has_fit(adata, key_added) and not read.mixed_references(adata):
-        fit = read_fit(adata, key_added)
-        if (
-            reference_depth not in (None, fit.reference_depth)
-            or mask_var is not None
-            or (layer or "counts") != fit.params.get("layer", "counts")
-        ):
+    keep_x = _must_keep_x(adata, layer, counts)
+    if fit:
+        if reference_depth not in (None, fit.reference_depth) or (mask != fit.genes.fitted).any():
             raise ValueError(
-                f"The fit under {key_added!r} has fixed the counts, the genes and a reference of "
-                f"{fit.reference_depth:,.0f} UMIs. Pass another `key_added`, or fit again."
+                f"The fit under {key_added!r} has fixed the genes and a reference of {fit.reference_depth:,.0f} UMIs. "
+                "Pass another `key_added`, or fit again."
             )
+        require_fitted_totals(fit, totals)
         depths = fit.depths
-        if layer is None and "layer" not in fit.params:  # the fit's counts are about to move
-            uns[key_added] = {**adata.uns[key_added], "params": fit.params | {"layer": "counts"}}
     else:
         reference = np.full(adata.n_obs, float(reference_depth or default_reference_depth(totals)))
         depths = Depths(totals, reference, seed=np.zeros(adata.n_obs, dtype=np.uint32))
-    values = sparse_output("log1p", counts, depths)
 
-    target = adata.copy() if copy or adata.is_view else adata
-    moved = {"counts": target.X} if layer is None and "counts" not in adata.layers else {}
-    layers: dict[str | None, Any] = {None: values} | moved  # the layer named None is X
-    changes = prefixed(key_added, obs=depth_columns(depths))
-    changes.update(layers=layers, uns=uns)
+    changes = normalisation_changes(adata, key_added, depths, keep_fit=bool(fit))
+    if stale := [name for name in changes["layers"] if name in adata.layers]:
+        messages.warn(f"Removing the layers {stale}, whose fit no longer covers this object. Fit again to renew them.")
+    if fit and "layer" not in fit.params:  # the fit's counts are about to leave X
+        changes["uns"][key_added] = {**adata.uns[key_added], "params": fit.params | {"layer": layer or "counts"}}
+    changes["layers"][None] = sparse_output("log1p", counts, depths)  # the layer named None is X
+    target = adata.copy() if copy or adata.is_view else adata  # a view's X belongs to its parent
+    if keep_x:
+        changes["layers"]["counts"] = target.X
     commit(target if copy else adata, changes)
-    messages.finished(
-        start, f"X holds log counts at {depths.reference[0]:,.0f} UMIs; the counts are in layers[{layer or 'counts'!r}]"
-    )
+    where = f"the counts are in layers[{layer or 'counts'!r}]"
+    messages.finished(start, f"X holds log counts at {depths.reference[0]:,.0f} UMIs; {where}")
     return target if copy else None
+
+
+def _usable_fit(adata: AnnData, key: str) -> Fit | None:
+    """Return the stored fit, unless there is none, or only the remains that `concat` or `.raw` leave."""
+    try:
+        return read_fit(adata, key)
+    except NoFitError:
+        return None
+
+
+def _must_keep_x(adata: AnnData, layer: str | None, counts: Counts) -> bool:
+    """Tell whether `X` holds counts that no layer has, and so must go to `layers["counts"]`."""
+    if layer is not None:
+        if adata.X is None or not read.holds_counts(adata.X):
+            return False
+        counts = open_counts(adata.X)
+    copies = ["counts"] if layer is None else [name for name in dict(adata.layers) if name is not None]
+    if any(name in adata.layers and _same_counts(counts, open_counts(adata.layers[name])) for name in copies):
+        return False
+    if "counts" in adata.layers:
+        raise ValueError(
+            '`layers["counts"]` differs from `X`, and one of the two would be lost. Rename that layer, so that '
+            "the counts in `X` can take its place."
+        )
+    return True
 
 
 def _same_counts(first: Counts, second: Counts) -> bool:

@@ -9,11 +9,12 @@ from anndata import AnnData
 
 from .. import _input as read
 from .. import _messages as messages
+from .._commit import commit
 from .._counts import Counts
 from .._options import Seed, one_of, probabilities
 from .._outputs import deal, draw_seeds, resample
 from .._statistics import cell_totals
-from .._store import check_target, commit, read_fit
+from .._store import check_target, read_fit
 
 
 def thin(

@@ -2,10 +2,10 @@
 
 from anndata import AnnData
 
-from .. import _input as read
 from .. import _messages as messages
+from .._commit import commit
 from .._goodness import goodness
-from .._store import GOODNESS_OF_GENES, check_target, commit, prefixed, read_fit
+from .._store import GOODNESS_OF_GENES, check_target, fitted_counts, prefixed, read_fit
 
 
 def goodness_of_fit(
@@ -52,7 +52,7 @@ def goodness_of_fit(
     fit = read_fit(adata, key)
     check_target(adata, key, copy=copy)
     start = messages.info("scoring goodness of fit")
-    with read.reading_counts(adata, fit.layer(layer)) as counts:
+    with fitted_counts(adata, fit, layer) as counts:
         genes, cell_score = goodness(counts, fit)
     target = adata.copy() if copy else adata
     var = {name: genes[name].to_numpy() for name in GOODNESS_OF_GENES}

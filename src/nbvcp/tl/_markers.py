@@ -8,9 +8,10 @@ from scipy import stats
 
 from .. import _input as read
 from .. import _messages as messages
+from .._commit import commit
 from .._differential import Contrast, contrasts
 from .._statistics import cell_totals
-from .._store import check_target, commit
+from .._store import check_target, has_fit
 
 
 def markers(
@@ -66,6 +67,8 @@ def markers(
     """
     with read.reading_counts(adata, layer) as counts:
         check_target(adata, key_added, copy=copy)
+        if has_fit(adata, key_added):
+            raise ValueError(f"The fit under {key_added!r} would be overwritten: choose another `key_added`.")
         codes, names = read.group_labels(adata, groupby)
         start = messages.info(f"testing markers of {groupby!r}")
         mask = read.gene_mask(adata, mask_var)

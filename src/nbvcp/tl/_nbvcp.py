@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
+from numbers import Integral
 from typing import Any
+from zlib import crc32
 
 import numpy as np
 from anndata import AnnData
@@ -17,7 +19,7 @@ from .._options import Priors, Seed, SVIOptions, Variant, check_fit_options, pos
 from .._outputs import draw_seeds
 from .._scale import Scale, assumed_mean
 from .._statistics import scan
-from .._store import check_target
+from .._store import check_target, units_of_x
 from ._finish import finish
 
 _BYTES_PER_PARAMETER = 300  # of `r` in one group, while fitting
@@ -63,7 +65,8 @@ def nbvcp(
         The layers to write: any of the sparse `"norm"`, `"log1p"` and `"resampled"`, and the dense
         `"denoised"`, `"fractions"` and `"residuals"`.
     reference_depth
-        The total, in UMIs, to which the sparse outputs bring every cell. By default one that 90% of cells reach.
+        The total, in UMIs, to which the sparse outputs bring every cell. By default one that 90% of cells reach,
+        or that to which :func:`~nbvcp.pp.normalize` has brought `X`.
     mean_capture
         The known mean capture probability.
     molecules_per_cell
@@ -97,8 +100,8 @@ def nbvcp(
 
     `obs["nbvcp_capture"]`, `obs["nbvcp_capture_sd"]`, `obs["nbvcp_relative_capture"]`
         The posterior of capture.
-    `obs["nbvcp_total"]`, `obs["nbvcp_reference_depth"]`, `obs["nbvcp_seed"]`
-        What the sparse outputs are made from.
+    `obs["nbvcp_total"]`, `obs["nbvcp_reference_depth"]`, `obs["nbvcp_seed"]`, `obs["nbvcp_fit_id"]`
+        What the sparse outputs are made from, and which fit they belong to.
     `var["nbvcp_r"]`, `var["nbvcp_r_sd"]`, `var["nbvcp_dispersion"]`, `var["nbvcp_mean"]`
         The posterior of `r`, its inverse, and the fitted count in the average cell; NaN outside the fit.
     `var["nbvcp_share"]`, `var["nbvcp_seed"]`
@@ -155,7 +158,11 @@ def nbvcp(
     floor = depth_floor(totals)
     real_cells = totals >= floor
     mean = scale.known_mean(statistics, real_cells)
-    reference = float(reference_depth or default_reference_depth(totals))
+    # A normalised X and the new layers should share their units.
+    units = units_of_x(adata, key_added) if layer is not None else np.empty(0)
+    if len(units) > 1:
+        messages.warn(f"`X` stays as it is. {read.mixed_references(adata)}")
+    reference = float(reference_depth or (len(units) == 1 and units[0]) or default_reference_depth(totals))
     cell_seed, gene_seed = draw_seeds(generator, totals, adata.n_vars, "resampled")
 
     import_jax()  # only now, since it takes long
@@ -189,9 +196,10 @@ def nbvcp(
         "spike_ins": spike_ins,
         "priors": {name: np.array(pair) for name, pair in vars(priors).items() if pair is not None},
         "svi": _without_none(vars(svi) | {"optimizer": svi.optimizer and type(svi.optimizer).__name__}),
-        "rng": rng if isinstance(rng, int) else None,
+        "rng": rng if isinstance(rng, Integral) else None,
     }
     fit = Fit(
+        fit_id=crc32(f"{variant} {totals.sum()} {totals @ totals}".encode()),
         variant=variant,
         genes=genes,
         cells=cells,

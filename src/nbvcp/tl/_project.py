@@ -41,7 +41,7 @@ def project(
     query
         Raw UMI counts. For a fit with `groupby`, it needs that column too.
     reference
-        An object that :func:`~nbvcp.tl.nbvcp` has fitted. Its counts are not read.
+        An object that :func:`~nbvcp.tl.nbvcp` has fitted, best with all its genes. Its counts are not read.
     layer
         The layer of `query` that holds the counts, if `X` does not.
     outputs
@@ -83,7 +83,10 @@ def project(
                 "Are `var_names` symbols in one and IDs in the other?"
             )
         if share < 0.5:
-            messages.warn(f"The query's genes hold only {share:.1%} of the reference's molecules, so depths are rough.")
+            messages.warn(
+                f"The genes that both objects have hold only {share:.1%} of the fitted molecules, so depths are rough. "
+                "If either was cut to variable genes, use it as it was before."
+            )
         group = np.zeros(query.n_obs, dtype=np.int64)
         if fit.variant.groupby is not None:
             codes, labels = read.group_labels(query, fit.variant.groupby)
