@@ -91,9 +91,8 @@ def main():
     path = options.data / "pbmc3k.h5ad"
     with tempfile.TemporaryDirectory() as empty:
         rows = {"default, empty Numba cache": measure(path, "default", NUMBA_CACHE_DIR=empty)}
-    for name in VARIANTS:
-        measure(path, name)  # fills Numba's cache, as any earlier session would have
-        rows[name] = measure(path, name)
+    measure(path, "n_components=10")  # fills Numba's cache, as any earlier run would have
+    rows |= {name: measure(path, name) for name in VARIANTS}
     if not options.no_peers:
         rows |= {name: measure(path, name) for name in ("sctransform", "one dense step")}
     table = pd.DataFrame(rows).T

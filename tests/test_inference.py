@@ -5,7 +5,7 @@ import numpy as np
 import oracle
 import pytest
 from helpers import assert_same_results, theta
-from hypothesis import given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpyro.infer import MCMC, NUTS
 from numpyro.optim import Adam
@@ -116,3 +116,14 @@ def test_thinning_scales_theta_and_keeps_r():
     assert after.uns["nbvcp"]["r_total"] == pytest.approx(before.uns["nbvcp"]["r_total"], rel=0.03)
     assert np.median(after.var["nbvcp_r"] / before.var["nbvcp_r"]) == pytest.approx(1, abs=0.03)
     assert np.median(theta(after) / theta(before)) == pytest.approx(0.25, rel=0.03)
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 10_000), st.integers(2, 200), st.integers(10, 100), st.sampled_from([0.3, 0.9, 0.999]))
+def test_small_and_shallow_fits_converge_near_the_counts(seed, n_cells, n_genes, p):
+    adata = nv.datasets.simulate(n_cells, n_genes, p=p, rng=seed)
+    assume(adata.X.sum() > 30)
+    nv.tl.nbvcp(adata, outputs=())
+    uns = adata.uns["nbvcp"]
+    assert uns["elbo"][-1] < 0
+    assert uns["r_total"] * theta(adata).sum() == pytest.approx(adata.X.sum(), rel=0.5)

@@ -131,8 +131,9 @@ def place_genewise(
         yield molecule, molecules + detected * kept.r[:, 0] * (detection is not None)
 
     # A last pass compiles nothing, so it can afford to be more exact.
-    error = _ERROR_PER_COUNT * max(detected.sum(), 1) * (1e-3 if for_genes is None else 1)
-    margin = 3 / np.sqrt(1 + totals[relevant])  # the width of each posterior
+    strictness, widths = (1e-3, 6) if for_genes is None else (1, 3)
+    error = strictness * _ERROR_PER_COUNT * max(detected.sum(), 1)
+    margin = widths / np.sqrt(1 + totals[relevant])  # the grid covers this much of each cell's posterior
     for _ in range(8):
         span = np.log(np.minimum(guess[relevant], 1))
         low, high = (span - margin).min() - 0.3, (span + margin).max() + 0.3

@@ -79,9 +79,9 @@ def log_likelihood(data: Data, r: Marginal, p: Marginal, not_p: Marginal, captur
     # log(1 + θ) = log(1 - p + p ν) - log(1 - p)
     grid = jnp.log(not_p.nodes[:, None, None] + p.nodes[:, None, None] * capture.nodes)
     log_rest = (p.weights[:, None, None] * capture.weights * grid).sum((0, 1))
-    # The rule errs by the fourth derivative, which is a known multiple of that of log ν, whose mean is exact.
-    seen = 1 / (1 + not_p.mean / (p.mean * capture.mean))
-    log_rest += seen**4 * capture.log_error + (1 - seen) ** 4 * not_p.log_error
+    # The rule errs by the fourth derivative, a known multiple of that of log ν, whose mean is exact.
+    # That holds for a narrow guide only: uncapped, the correction would reward a flat one without bound.
+    log_rest += (1 + not_p.mean / (p.mean * capture.mean)) ** -4 * jnp.maximum(capture.log_error, -0.05)
     cells = data.total * (p.log + capture.log - log_rest) + r_total * (not_p.log - log_rest)
     return data.constant + genes + (data.cells * cells).sum()
 
