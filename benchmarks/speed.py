@@ -24,7 +24,7 @@ VARIANTS = {
 
 
 def dense_step(adata):
-    """Return a function that takes one full-batch SVI step on the literal model."""
+    """Return a function that does the work of one full-batch SVI step on the literal model."""
     import jax
     import numpyro
     import numpyro.distributions as dist
@@ -41,10 +41,10 @@ def dense_step(adata):
             numpyro.sample(name, family(*jax.numpy.exp(numpyro.param(f"log_{name}", np.ones((2, *shape))))))
 
     numpyro.enable_x64()
-    counts = jax.device_put(adata.X.toarray())
+    blocks = jax.device_put(np.split(adata.X.toarray(), 20))  # all at once, its gradient needs over 60 GB
     svi = numpyro.infer.SVI(oracle.model, guide, numpyro.optim.Adam(0.01), numpyro.infer.Trace_ELBO())
-    state, update = svi.init(jax.random.key(0), counts), jax.jit(svi.update)
-    return lambda _: jax.block_until_ready(update(state, counts))
+    state, update = svi.init(jax.random.key(0), blocks[0]), jax.jit(svi.update)
+    return lambda _: [jax.block_until_ready(update(state, block)) for block in blocks]
 
 
 def child(path, name):

@@ -80,9 +80,10 @@ def log_likelihood(data: Data, r: Marginal, p: Marginal, not_p: Marginal, captur
     grid = jnp.log(not_p.nodes[:, None, None] + p.nodes[:, None, None] * capture.nodes)
     log_rest = (p.weights[:, None, None] * capture.weights * grid).sum((0, 1))
     # The rule errs by the fourth derivative, a known multiple of that of log ν, whose mean is exact.
-    # That holds for a narrow guide only: uncapped, the correction would reward a flat one without bound.
-    log_rest += (1 + not_p.mean / (p.mean * capture.mean)) ** -4 * jnp.maximum(capture.log_error, -0.05)
-    cells = data.total * (p.log + capture.log - log_rest) + r_total * (not_p.log - log_rest)
+    error = (1 + not_p.mean / (p.mean * capture.mean)) ** -4 * capture.log_error
+    cells = data.total * (p.log + capture.log - log_rest - error)
+    # Here the correction must level off, or it would reward a flat guide without bound.
+    cells += r_total * (not_p.log - log_rest - error / (1 - 10 * capture.log_error))
     return data.constant + genes + (data.cells * cells).sum()
 
 
