@@ -1,6 +1,5 @@
 """Fit ten million cells on two small workers, and again while one of them is killed."""
 
-import resource
 import threading
 
 import anndata as ad
@@ -39,7 +38,7 @@ def main():
     obs = pd.DataFrame(index=np.arange(counts.shape[0]).astype(str))
 
     settings = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "3GB", "host": "127.0.0.1"}
-    with LocalCluster(**settings, dashboard_address="127.0.0.1:0") as cluster, Client(cluster) as client:
+    with LocalCluster(**settings, dashboard_address="127.0.0.1:0") as cluster, Client(cluster):
         fits, rows = [], {}
         for name in ("undisturbed", "one worker killed"):
             processes = [psutil.Process(worker.pid) for worker in cluster.workers.values()]
@@ -47,11 +46,9 @@ def main():
                 threading.Timer(rows["undisturbed"]["seconds"] / 3, processes[0].kill).start()
             fits.append(ad.AnnData(counts, obs=obs.copy()))
             elapsed, growth = seconds_and_growth(nv.tl.nbvcp, fits[-1])
-            peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
             rows[name] = {
                 "seconds": elapsed,
                 "client growth (GB)": growth,
-                "worker peak (GB)": max(peaks.values()),
                 "workers replaced": sum(not process.is_running() for process in processes),
                 "same result": fits[-1].obs.equals(fits[0].obs) and fits[-1].var.equals(fits[0].var),
             }

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 import anndata as ad
+import pandas as pd
 from common import parser, resampled_cells, seconds_and_growth, show
 
 import nbvcp as nv
@@ -17,7 +18,8 @@ def write(source, n_cells, path):
 def recipe(path, backed):
     adata = ad.read_h5ad(path, backed="r") if backed else ad.experimental.read_lazy(path)
     nv.tl.nbvcp(adata, outputs=["log1p"])
-    adata.write_h5ad(path.with_name("normalised.h5ad"))
+    result = ad.AnnData(adata.layers["nbvcp_log1p"], obs=adata.obs, var=adata.var)
+    result.write_h5ad(path.with_name("normalised.h5ad"))
 
 
 def measure(source, path, backed):
@@ -33,11 +35,11 @@ def main():
         multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
     ):
         path = Path(folder) / "counts.h5ad"
-        for n_cells in (40_000, 400_000):
+        for n_cells in (20_000, 200_000):
             pool.apply(write, (source, n_cells, path))
             for name, backed in (("backed", True), ("read_lazy", False)):
                 rows[name, n_cells] = pool.apply(measure, (source, path, backed))
-    show("From disk to disk", rows, 2)
+    show("From disk to disk", pd.DataFrame(rows).T, 2)
 
 
 if __name__ == "__main__":

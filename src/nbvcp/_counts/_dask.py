@@ -27,10 +27,10 @@ class DaskCounts(Counts):
             matrix = matrix.copy().compute_chunk_sizes()
         if matrix.numblocks[1] > 1:  # joining the columns of tall chunks would build huge blocks
             matrix = matrix.rechunk((min(matrix.chunksize[0], _ROWS_AFTER_RECHUNK), -1))
-        self.shape = matrix.shape
-        edges = np.cumsum((0, *matrix.chunks[0])).tolist()
-        chunks = zip(matrix.to_delayed().ravel(), pairwise(edges), strict=True)
-        self._chunks = [(chunk, slice(start, stop)) for chunk, (start, stop) in chunks if stop > start]
+        if 0 in matrix.chunks[0]:
+            matrix = matrix.rechunk((tuple(size for size in matrix.chunks[0] if size), -1))
+        self.shape, self._matrix = matrix.shape, matrix
+        self._rows = [slice(start, stop) for start, stop in pairwise(np.cumsum((0, *matrix.chunks[0])).tolist())]
 
     def reduce(self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False) -> Summary:
         parts = self._tasks(summarise, per_cell)
@@ -39,51 +39,44 @@ class DaskCounts(Counts):
         return parts[0].compute()
 
     def sparse_layer(self, values: Callable[..., np.ndarray], *per_cell: Any, dtype: type = np.float32) -> Any:
-        tasks = self._tasks(partial(_sparse_chunk, values, dtype), per_cell)
-        return self._stack(tasks, sparse.csr_matrix((0, 0), dtype=dtype))
+        return self._map(partial(_sparse_chunk, values, dtype), per_cell, sparse.csr_matrix((0, 0), dtype=dtype))
 
     def dense_layer(self, values: Callable[..., np.ndarray], *per_cell: Any) -> Any:
-        return self._stack(self._tasks(partial(_dense_chunk, values), per_cell), np.empty((0, 0), np.float32))
+        return self._map(partial(_dense_chunk, values), per_cell, np.empty((0, 0), np.float32))
 
     def on_rows[T](
         self, function: Callable[[sparse.csr_array], T], rows: np.ndarray, columns: np.ndarray | None = None
     ) -> T:
         chosen = np.zeros(self.shape[0], dtype=bool)
         chosen[rows] = True
-        tasks = zip(self._tasks(partial(pick_entries, columns=columns), (chosen,)), self._chunks, strict=True)
-        parts = [task for task, (_, span) in tasks if chosen[span].any()]
+        tasks = zip(self._tasks(partial(pick_entries, columns=columns), (chosen,)), self._rows, strict=True)
+        parts = [task for task, span in tasks if chosen[span].any()]
         return dask.delayed(function)(dask.delayed(sparse.vstack)(parts, format="csr")).compute()
 
     def _tasks(self, function: Callable[..., Any], per_cell: tuple[Any, ...]) -> list[Any]:
-        # One graph node holds the function, so that the gene tables inside it travel once.
-        shared = _literal(function)
-        return [
-            dask.delayed(_call)(shared, chunk, rows.start, _literal([values[rows] for values in per_cell]))
-            for chunk, rows in self._chunks
-        ]
+        return list(self._map(function, per_cell, np.empty((0, 0), object)).to_delayed(optimize_graph=False).ravel())
 
-    def _stack(self, tasks: list[Any], meta: Any) -> Any:
-        shapes = [(rows.stop - rows.start, self.shape[1]) for _, rows in self._chunks]
-        parts = [da.from_delayed(task, shape, meta=meta) for task, shape in zip(tasks, shapes, strict=True)]
-        return da.concatenate(parts).map_blocks(_identity, meta=meta)
-
-
-def _literal(value: Any) -> Any:
-    """Put `value` in the graph as a one-tuple that Dask neither inspects nor calls."""
-    return dask.delayed(_Box(value), traverse=False, pure=False)
+    def _map(self, function: Callable[..., Any], per_cell: tuple[Any, ...], meta: Any) -> Any:
+        """Apply `function` in one blockwise layer, from which Dask can pick a chunk without walking the others."""
+        arguments = np.empty((len(self._rows), 1), dtype=object)
+        for i, rows in enumerate(self._rows):
+            arguments[i, 0] = _Box((rows.start, [values[rows] for values in per_cell]))
+        # One node of the graph holds the function, so that the gene tables inside it travel once.
+        shared = dask.delayed(_Box(function), traverse=False, pure=False)
+        boxes = da.from_array(arguments, chunks=1, name=False)
+        return da.map_blocks(_call, self._matrix, boxes, shared, chunks=self._matrix.chunks, meta=meta)
 
 
 class _Box:
+    """Holds a value in the graph, so that Dask neither inspects nor calls it."""
+
     def __init__(self, value: Any) -> None:
         self.value = value
 
 
-def _call(function: _Box, chunk: Any, first_row: int, per_cell: _Box) -> Any:
-    return function.value(as_block(chunk, first_row), *per_cell.value)
-
-
-def _identity(chunk: Any) -> Any:
-    return chunk
+def _call(chunk: Any, arguments: np.ndarray, function: _Box) -> Any:
+    first_row, per_cell = arguments[0, 0].value
+    return function.value(as_block(chunk, first_row), *per_cell)
 
 
 def _sparse_chunk(values: Callable[..., np.ndarray], dtype: type, block: sparse.csr_array, *per_cell: Any) -> Any:
