@@ -5,6 +5,7 @@ import sys
 from itertools import count
 from pathlib import Path
 
+import anndata as ad
 import matplotlib.pyplot as plt
 import scanpy as sc
 
@@ -21,7 +22,7 @@ def read(path):
     if path.suffix.lower() == ".h5":
         return sc.read_10x_h5(path, gex_only=False)
     if path.suffix.lower() == ".h5ad":
-        return sc.read_h5ad(path)
+        return ad.read_h5ad(path)
     raise ValueError(f"{path} is not an .h5ad file, a 10x .h5 file or a 10x folder.")
 
 
