@@ -4,17 +4,17 @@ repos:
     hooks:
       - id: ruff-check
         name: ruff check
-        entry: uv run ruff check --fix
+        entry: .venv/bin/ruff check --fix
         language: system
         types_or: [python, jupyter]
       - id: ruff-format
         name: ruff format
-        entry: uv run ruff format
+        entry: .venv/bin/ruff format
         language: system
         types_or: [python, jupyter]
       - id: mypy
         name: mypy
-        entry: uv run mypy
+        entry: .venv/bin/mypy
         language: system
         files: ^src/
         pass_filenames: false

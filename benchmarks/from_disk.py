@@ -19,7 +19,7 @@ def recipe(path, backed):
     adata = ad.read_h5ad(path, backed="r") if backed else ad.experimental.read_lazy(path)
     nv.tl.nbvcp(adata, outputs=["log1p"])
     result = ad.AnnData(adata.layers["nbvcp_log1p"], obs=adata.obs, var=adata.var)
-    result.write_h5ad(path.with_name("normalised.h5ad"))
+    nv.io.write(result, path.with_name(f"normalised_{adata.n_obs}_{backed}.h5ad"))
 
 
 def measure(source, path, backed):

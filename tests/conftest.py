@@ -4,6 +4,7 @@ from helpers import VARIANTS
 from hypothesis import settings
 
 import nbvcp as nv
+from nbvcp._analysis._layers import OUTPUTS
 
 settings.register_profile("quick", max_examples=15, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -34,7 +35,7 @@ def fits():
     def get(name):
         if name not in done:
             adata = nv.datasets.simulate(200, 150, n_groups=2, rng=2)
-            nv.tl.nbvcp(adata, outputs=nv._outputs.OUTPUTS, **VARIANTS[name])
+            nv.tl.nbvcp(adata, outputs=OUTPUTS, **VARIANTS[name])
             done[name] = adata
         return done[name].copy()
 

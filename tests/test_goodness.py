@@ -44,5 +44,6 @@ def test_planted_genes_and_cells_are_found():
     assert adata.var["nbvcp_misfit"][40:].max() < adata.var["nbvcp_misfit"][:40].quantile(0.25)
     adata.X = dense(adata.X)
     adata.X[0] = adata.X[0, ::-1]
+    nv.tl.nbvcp(adata, outputs=())
     nv.tl.goodness_of_fit(adata)
     assert adata.obs["nbvcp_residual_score"].argmax() == 0

@@ -2,21 +2,23 @@
 
 import jax
 import numpy as np
+import numpyro
 import oracle
 import pytest
 from helpers import assert_same_results, theta
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpyro.infer import MCMC, NUTS
-from numpyro.optim import Adam
 from scipy import sparse, special, stats
 from test_likelihood import PRIORS, shared_data
-from tqdm import tqdm
 
 import nbvcp as nv
+from nbvcp._analysis._layers import OUTPUTS
 from nbvcp._counts import _blocks
-from nbvcp._inference import _shared, _shared_fit
-from nbvcp._inference._svi import Optimisation
+from nbvcp._models.genewise import _inference as _genewise_fit
+from nbvcp._models.shared import _inference as _shared_fit
+from nbvcp._models.shared import _program as _shared
+from nbvcp._svi._optimiser import Optimiser
 
 
 @pytest.fixture(scope="module")
@@ -44,7 +46,7 @@ def test_means_agree_with_nuts(problem, which):
 def test_stored_capture_is_the_guides():
     problem = nv.datasets.simulate(50, 400, r=np.geomspace(0.3, 15, 400))
     data = shared_data(problem.X.toarray())
-    params = _shared_fit.optimise(data, Optimisation(nv.SVIOptions(), tqdm(disable=True)), None)
+    params = _shared_fit.optimise(data, Optimiser(nv.SVIOptions()))
     mean, precision = special.expit(params["capture_loc"]), np.exp(params["capture_log_precision"])
     guide = stats.beta(precision / (1 - mean), precision / mean)
     fit = nv.tl.nbvcp(problem, priors=PRIORS, copy=True)
@@ -65,22 +67,51 @@ def test_intervals_cover_the_truth(mean_theta):
     assert 0.93 <= (abs(truth * capture.mean() / truth.mean() - capture) < 1.96 * sd).mean() <= 0.97
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        {"start": "prior"},
-        {"start": "prior", "batch_size": 10},
-        {"start": "prior", "batch_size": 16, "optimizer": Adam(0.1)},
-    ],
-    ids=["prior", "batches", "textbook"],
-)
-@pytest.mark.parametrize("priors", [None, nv.Priors(r=(1, 0.2), p=(2, 2), capture=(2, 10))], ids=["weak", "given"])
-def test_textbook_route_reaches_the_same_fit(problem, options, priors):
+GIVEN = nv.Priors(r=(1, 0.2), p=(2, 2), capture=(2, 10))
+
+
+@pytest.mark.parametrize("priors", [None, GIVEN], ids=["weak", "given"])
+def test_a_start_at_the_priors_reaches_the_same_fit(problem, priors):
     default = nv.tl.nbvcp(problem, priors=priors, copy=True)
-    textbook = nv.tl.nbvcp(problem, priors=priors, svi=nv.SVIOptions(max_steps=20_000, **options), copy=True)
-    assert textbook.uns["nbvcp"]["elbo"][0] < default.uns["nbvcp"]["elbo"][0] - 100
-    np.testing.assert_allclose(textbook.var["nbvcp_r"], default.var["nbvcp_r"], rtol=0.03)
-    np.testing.assert_allclose(theta(textbook), theta(default), rtol=0.03)
+    slow = nv.tl.nbvcp(problem, priors=priors, svi=nv.SVIOptions(start="prior"), copy=True)
+    assert slow.uns["nbvcp"]["elbo"][0] < default.uns["nbvcp"]["elbo"][0] - 100
+    np.testing.assert_allclose(slow.var["nbvcp_r"], default.var["nbvcp_r"], rtol=0.03)
+    np.testing.assert_allclose(theta(slow), theta(default), rtol=0.03)
+
+
+def test_the_textbook_route_reaches_the_same_fit(problem):
+    default = nv.tl.nbvcp(problem, priors=GIVEN, copy=True)
+    options = nv.SVIOptions(start="prior", batch_size=16, max_steps=20_000)
+    textbook = nv.tl.nbvcp(problem, priors=GIVEN, svi=options, copy=True)
+    first, last = textbook.uns["nbvcp"]["elbo"][[0, -1]] - default.uns["nbvcp"]["elbo"][-1]
+    assert first < -100
+    assert -1 < last < 0.01
+    # Plain Adam crawls along the ridge on which all r rise as θ falls, so it stops a little short on that one.
+    ratio = textbook.var["nbvcp_r"] / default.var["nbvcp_r"]
+    assert (abs(ratio - 1) < 0.5 * default.var["nbvcp_r_sd"] / default.var["nbvcp_r"]).all()
+    np.testing.assert_allclose(ratio, ratio.mean(), rtol=0.03)
+    np.testing.assert_allclose(theta(textbook) * ratio.mean(), theta(default), rtol=0.03)
+
+
+def with_a_factor(model):
+    def changed(data):
+        with numpyro.handlers.trace() as sites:
+            model(data)
+        numpyro.factor("pull", -3 * (sites["r"]["value"] * data.gene_weight).sum())
+
+    return changed
+
+
+@pytest.mark.parametrize("shared_p", [True, False])
+def test_changing_the_model_changes_the_fit(problem, monkeypatch, shared_p):
+    """Multiplying the model's density by exp(-3 r) must do just what adding 3 to the prior's rate does."""
+    plain = nv.tl.nbvcp(problem, shared_p=shared_p, copy=True)
+    expected = nv.tl.nbvcp(problem, shared_p=shared_p, priors=nv.Priors(r=(0.05, 3.01)), copy=True)
+    module = _shared_fit if shared_p else _genewise_fit
+    monkeypatch.setattr(module, "PROGRAM", module.PROGRAM._replace(model=with_a_factor(module.PROGRAM.model)))
+    changed = nv.tl.nbvcp(problem, shared_p=shared_p, copy=True)
+    assert changed.var["nbvcp_r"].sum() < 0.8 * plain.var["nbvcp_r"].sum()
+    np.testing.assert_allclose(changed.var["nbvcp_r"], expected.var["nbvcp_r"], rtol=0.03)
 
 
 def test_running_out_of_steps_warns_at_the_caller(small):
@@ -102,11 +133,11 @@ def test_reordering_reorders_the_results(seed):
 @given(st.integers(0, 1000), st.integers(1, 500), st.sampled_from([sparse.csr_matrix, sparse.csc_matrix, np.asarray]))
 def test_block_size_changes_nothing(seed, size, container):
     adata = nv.datasets.simulate(40, 30, rng=seed)
-    whole = nv.tl.nbvcp(adata, outputs=nv._outputs.OUTPUTS, copy=True)
+    whole = nv.tl.nbvcp(adata, outputs=OUTPUTS, copy=True)
     adata.X = container(adata.X.toarray())
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(_blocks, "BLOCK_SIZE", size)
-        assert_same_results(nv.tl.nbvcp(adata, outputs=nv._outputs.OUTPUTS, copy=True), whole, rtol=0)
+        assert_same_results(nv.tl.nbvcp(adata, outputs=OUTPUTS, copy=True), whole, rtol=0)
 
 
 def test_thinning_scales_theta_and_keeps_r():

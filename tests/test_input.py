@@ -13,10 +13,9 @@ from helpers import VARIANTS, assert_same_results, dense, results
 from scipy import sparse
 
 import nbvcp as nv
-from nbvcp import _commit
+from nbvcp._analysis._layers import OUTPUTS
+from nbvcp._anndata import _commit
 from nbvcp._counts import _blocks
-
-ALL = nv._outputs.OUTPUTS
 
 
 def untidy(counts, container):
@@ -48,11 +47,11 @@ FORMS = {
 
 @pytest.mark.parametrize("form", FORMS)
 def test_every_container_gives_the_same_result(small, form):
-    expected = nv.tl.nbvcp(small, outputs=ALL, copy=True)
+    expected = nv.tl.nbvcp(small, outputs=OUTPUTS, copy=True)
     small.X = matrix = FORMS[form](small.X.toarray())
     parts = [matrix.data, matrix.indices, matrix.indptr] if sparse.issparse(matrix) else [matrix]
     before = [part.copy() for part in parts]
-    nv.tl.nbvcp(small, outputs=ALL)
+    nv.tl.nbvcp(small, outputs=OUTPUTS)
     assert_same_results(small, expected, rtol=0)
     assert small.X is matrix
     for part, original in zip(parts, before, strict=True):
@@ -76,9 +75,9 @@ def test_a_view_takes_results_and_leaves_its_parent(small, step):
 
 @pytest.mark.filterwarnings("ignore:.*names are not unique")
 def test_duplicate_names(small):
-    expected = nv.tl.nbvcp(small, outputs=ALL, copy=True)
+    expected = nv.tl.nbvcp(small, outputs=OUTPUTS, copy=True)
     small.obs_names, small.var_names = ["cell"] * 120, ["a", "b"] * 30
-    nv.tl.nbvcp(small, outputs=ALL)
+    nv.tl.nbvcp(small, outputs=OUTPUTS)
     assert_same_results(small, expected, rtol=0)
     assert nv.get.expression(small, "norm", genes="a").shape == (120, 30)
 
@@ -91,7 +90,7 @@ def test_empty_cells_and_genes_are_finite_and_change_nothing(small, variant):
     nv.tl.nbvcp(padded, outputs=outputs, **VARIANTS[variant])
     assert_same_results(padded[:120], expected, rtol=1e-4 if variant in ("own_p", "gates") else 1e-9, skip=["seed"])
     padded = ad.AnnData(sparse.block_diag([small.X, sparse.csr_matrix((50, 5))], format="csr"))
-    nv.tl.nbvcp(padded, outputs=ALL, **VARIANTS[variant])
+    nv.tl.nbvcp(padded, outputs=OUTPUTS, **VARIANTS[variant])
     assert all(np.isfinite(values).all() for values in results(padded).values())
 
 
@@ -102,7 +101,7 @@ def test_empty_cells_and_genes_are_finite_and_change_nothing(small, variant):
 @pytest.mark.filterwarnings("ignore:The fit did not converge")
 def test_tiny_and_extreme_matrices_stay_finite(counts, variant):
     adata = ad.AnnData(np.array(counts))
-    nv.tl.nbvcp(adata, outputs=ALL, svi=nv.SVIOptions(max_steps=100), **VARIANTS[variant])
+    nv.tl.nbvcp(adata, outputs=OUTPUTS, svi=nv.SVIOptions(max_steps=100), **VARIANTS[variant])
     assert all(np.isfinite(values).all() for values in results(adata).values())
 
 
@@ -133,7 +132,7 @@ def test_values_that_are_not_counts_are_refused_wherever_they_are(small, monkeyp
     values[-1, -1] = value
     small.X = small.layers["scaled"] = container(values)
     with pytest.raises(ValueError, match=rf"{cause}.* row 119, column 59.*pass `layer='umis'` or `adata.raw"):
-        nv.tl.nbvcp(small, mask_var=np.arange(60) < 30)
+        nv.tl.nbvcp(small, mask_var=np.arange(60) >= 30 if cause == "a fraction" else np.arange(60) < 30)
     assert not results(small)
 
 
@@ -220,6 +219,7 @@ def test_no_global_state_changes_and_normalize_needs_no_jax():
 import sys, matplotlib, numpy as np, scanpy
 before = dict(dict.items(matplotlib.rcParams)), np.random.get_state()[1].tobytes()
 import nbvcp as nv
+from nbvcp._analysis._layers import OUTPUTS
 adata = nv.datasets.simulate(30, 20)
 nv.pp.normalize(adata.copy())
 assert "jax" not in sys.modules

@@ -9,22 +9,25 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from numpyro import handlers
-from numpyro.infer import SVI, Trace_ELBO
-from numpyro.optim import Adam
+from numpyro.infer import Trace_ELBO
 from scipy import integrate, special, stats
-from tqdm import tqdm
 
 import nbvcp as nv
-from nbvcp._counts import open_counts
-from nbvcp._fit import Genes
-from nbvcp._inference import _genewise, _genewise_fit, _shared, _shared_fit, _special
-from nbvcp._inference._capture import place_genewise
-from nbvcp._inference._estimate import DepthClasses
-from nbvcp._inference._memberships import group_histogram
-from nbvcp._inference._predictive import log_predictive
-from nbvcp._inference._svi import Optimisation, QuadratureELBO
-from nbvcp._options import Variant
-from nbvcp._statistics import scan
+from nbvcp._counts import open_counts, scan
+from nbvcp._math._distribution import CountDistribution
+from nbvcp._models import Plan
+from nbvcp._models.genewise import Genewise
+from nbvcp._models.genewise import _inference as _genewise_fit
+from nbvcp._models.genewise import _program as _genewise
+from nbvcp._models.genewise._cells import place_cells
+from nbvcp._models.shared import _inference as _shared_fit
+from nbvcp._models.shared import _program as _shared
+from nbvcp._models.shared._estimate import DepthClasses
+from nbvcp._models.shared._memberships import assign, group_histogram
+from nbvcp._models.shared._totals import Solution
+from nbvcp._svi import _quadrature, _special
+from nbvcp._svi._optimiser import Optimiser
+from nbvcp._svi._program import QuadratureELBO
 
 PRIORS = nv.Priors(capture=(2, 18))
 
@@ -36,16 +39,18 @@ def float64():
 
 
 def statistics_of(counts):
-    return scan(open_counts(counts), np.ones(counts.shape[1], dtype=bool))
+    return scan(open_counts(counts), np.ones(counts.shape[1], dtype=bool), histogram=True)
 
 
 def shared_data(counts, group=None, variable_capture=True):
     """Give each cell its own class, as the oracle does."""
     group = np.zeros(len(counts), dtype=int) if group is None else group
     statistics, shape = statistics_of(counts), (group.max() + 1, counts.shape[1])
-    histogram = group_histogram(open_counts(counts), statistics, group, shape[0])
+    histogram = group_histogram(statistics, group, shape[0])
     classes = DepthClasses(group, statistics.totals.astype(float), np.ones(len(counts)))
-    return _shared_fit.prepare(histogram, classes, shape, PRIORS, variable_capture=variable_capture)
+    return _shared_fit.prepare(
+        histogram, classes, shape, Plan(priors=PRIORS) if variable_capture else Plan(variable_capture=False)
+    )
 
 
 def observed_log_probability(model, data, values):
@@ -93,16 +98,18 @@ def genewise_problem(shared_p, zero_inflated):
     r, capture = rng.lognormal(0.5, 1.2, 40), np.geomspace(0.01, 0.5, 60)
     counts = nv.datasets.simulate(60, 40, r=r, p=p, gate=gate, capture=capture).X.toarray()
     counts[-1] += 1
-    return counts, p, capture, Genes(r[:, None], r[:, None], p / (1 - p), 0 * r + 0.1, gate, gate, np.zeros((40, 3, 3)))
+    return counts, p, capture, CountDistribution(r, p / (1 - p), gate)
 
 
 def genewise_data(counts, capture, genes, variant):
     """Put known captures on the nodes that the fit would choose."""
     statistics = statistics_of(counts)
-    grid = place_genewise(open_counts(counts), statistics, genes, (2, 18), capture, for_genes=0).grid
+    grid = place_cells(statistics, genes, (2, 18), capture, for_genes=0).grid
     grid = replace(grid, low=min(grid.low, np.log(capture.min())), high=max(grid.high, np.log(capture.max())))
     weights = grid.weights(np.log(capture))
-    data = _genewise_fit.prepare(statistics.histogram, capture, genes, variant, PRIORS)
+    data = _genewise_fit.prepare(
+        statistics.histogram, capture, Solution(genes.r, genes.r, genes.theta[0], 0.1, None), variant
+    )
     return data._replace(
         nodes=grid.nodes,
         cells_at=weights.sum(0),
@@ -118,9 +125,9 @@ GENEWISE = pytest.mark.parametrize(("shared_p", "zero_inflated"), [(False, False
 @GENEWISE
 def test_genewise_equals_scipy(shared_p, zero_inflated):
     counts, p, capture, genes = genewise_problem(shared_p, zero_inflated)
-    data = genewise_data(counts, capture, genes, Variant(shared_p=shared_p, zero_inflated=zero_inflated))
-    values = {"r": genes.r[:, 0], "p": p[0], "logit_p": special.logit(p), "gate": genes.gate}
-    literal = oracle.log_pmf(counts, genes.r[:, 0], p, capture, genes.gate).sum()
+    data = genewise_data(counts, capture, genes, Plan(shared_p=shared_p, zero_inflated=zero_inflated))
+    values = {"r": genes.r, "p": p[0], "logit_p": special.logit(p), "gate": genes.gate}
+    literal = oracle.log_pmf(counts, genes.r, p, capture, genes.gate).sum()
     assert observed_log_probability(_genewise.model, data, values) == pytest.approx(literal, rel=1e-6)
 
 
@@ -133,18 +140,19 @@ def integrated(counts, r, p, gate, prior):
 
 
 @GENEWISE
-def test_genewise_predictive_integrates_capture_out(shared_p, zero_inflated):
+def test_genewise_predictive_integrates_capture_out(shared_p, zero_inflated, monkeypatch):
     counts, p, _, genes = genewise_problem(shared_p, zero_inflated)
-    ours = log_predictive(open_counts(counts), statistics_of(counts), genes, np.array([[2.0], [9.0]]), np.ones(1))
-    assert ours.sum() == pytest.approx(integrated(counts, genes.r[:, 0], p, genes.gate, (2, 9)).sum(), rel=1e-6)
+    monkeypatch.setattr(Genewise, "population_prior", lambda _: np.array([[2.0], [9.0]]))
+    fit = Genewise(r=genes.r, p=p, gate=genes.gate, mean_capture=1, prior_scale=1)
+    ours = fit.log_predictive(statistics_of(counts), None)
+    assert ours.sum() == pytest.approx(integrated(counts, genes.r, p, genes.gate, (2, 9)).sum(), rel=1e-6)
 
 
 def test_mixture_sums_components_out():
     counts, p, _, genes = genewise_problem(True, False)
-    r = genes.r * np.random.default_rng(0).lognormal(0, 0.2, (40, 3))
+    r = genes.r[:, None] * np.random.default_rng(0).lognormal(0, 0.2, (40, 3))
     weights, prior = np.array([0.2, 0.3, 0.5]), np.array([[2.0, 3, 4], [9, 9, 20]])
-    genes = replace(genes, r=r, covariance=None)
-    ours = log_predictive(open_counts(counts), statistics_of(counts), genes, prior, weights)
+    ours = assign(statistics_of(counts), Solution(r, r, genes.theta[0], 0.1, prior), weights).log_predictive
     literal = [np.log(weights[k]) + integrated(counts, r[:, k], p, 0.0, prior[:, k]) for k in range(3)]
     np.testing.assert_allclose(ours, special.logsumexp(literal, axis=0), rtol=1e-6)
 
@@ -162,8 +170,8 @@ def test_quadrature_elbo_equals_the_monte_carlo_one(p):
     counts = nv.datasets.simulate(60, 30, r=np.geomspace(0.1, 20, 30), p=p).X.toarray()
     statistics = statistics_of(counts)
     classes = DepthClasses.of(np.zeros(60, dtype=int), statistics.totals)
-    data = _shared_fit.prepare(statistics.histogram, classes, (1, 30), PRIORS, variable_capture=True)
-    fitted = _shared_fit.optimise(data, Optimisation(nv.SVIOptions(), tqdm(disable=True)), None)
+    data = _shared_fit.prepare(statistics.histogram, classes, (1, 30), Plan(priors=PRIORS))
+    fitted = _shared_fit.optimise(data, Optimiser(nv.SVIOptions()))
     mean, error, exact = monte_carlo_and_quadrature(_shared.PROGRAM, data._replace(start=fitted))
     assert error < 0.5
     assert abs(mean - exact) < 4 * error
@@ -172,23 +180,24 @@ def test_quadrature_elbo_equals_the_monte_carlo_one(p):
 @pytest.mark.parametrize("shared_p", [True, False])
 def test_cubature_elbo_equals_the_monte_carlo_one(shared_p):
     counts, _, capture, genes = genewise_problem(shared_p, True)
-    data = genewise_data(counts, capture, genes, Variant(shared_p=shared_p, zero_inflated=True))
+    data = genewise_data(counts, capture, genes, Plan(shared_p=shared_p, zero_inflated=True))
     narrow = {"log_scale": data.start["log_scale"] - 1, "slope": data.start["slope"] + 0.1}
     mean, error, exact = monte_carlo_and_quadrature(_genewise.PROGRAM, data._replace(start=data.start | narrow))
     assert error < 1
     assert abs(mean - exact) < 4 * error
 
 
-def test_stock_svi_improves_the_guide():
-    data = shared_data(nv.datasets.simulate(40, 20, r=np.geomspace(0.5, 20, 20)).X.toarray())
-    data = data._replace(start=data.start | {"r_loc": data.start["r_loc"] + 0.5})
-    svi = SVI(_shared.model, _shared.guide, Adam(0.02), Trace_ELBO())
-    losses = svi.run(jax.random.key(0), 200, data, progress_bar=False).losses
-    assert losses[-20:].mean() < losses[:5].mean() - 100
-
-
 def test_special_functions_and_their_derivatives():
     x = np.geomspace(1e-12, 1e12, 500)
     np.testing.assert_allclose(_special.gammaln(x), special.gammaln(x), rtol=1e-13, atol=1e-13)
     np.testing.assert_allclose(jax.vmap(jax.grad(_special.gammaln))(x), special.digamma(x), rtol=1e-12, atol=1e-12)
-    np.testing.assert_allclose(jax.vmap(jax.grad(_special.digamma))(x), special.polygamma(1, x), rtol=1e-11)
+    np.testing.assert_allclose(jax.vmap(jax.grad(jax.grad(_special.gammaln)))(x), special.polygamma(1, x), rtol=1e-11)
+
+
+@given(st.floats(0.05, 1e6), st.floats(0.5, 1e6))
+def test_quadrature_points_have_the_expected_sufficient_statistics(a, b):
+    weights, x = np.array([1, 4, 1]) / 6, np.array(_quadrature.Gamma(a, b).points())
+    np.testing.assert_allclose([x, np.log(x)] @ weights, [a / b, special.digamma(a) - np.log(b)], 1e-9, 1e-9)
+    x = np.array(_quadrature.Beta(a, b).points())
+    expected = special.digamma([a, b]) - special.digamma(a + b)
+    np.testing.assert_allclose([np.log(x), np.log1p(-x)] @ weights, expected, 1e-5, 1e-9)

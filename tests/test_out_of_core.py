@@ -9,8 +9,8 @@ from helpers import VARIANTS, assert_same_results, dense
 from scipy import sparse
 
 import nbvcp as nv
+from nbvcp._analysis._layers import OUTPUTS
 from nbvcp._counts import _blocks
-from nbvcp._outputs import OUTPUTS
 
 CONTAINERS = pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csc_matrix, np.asarray])
 
@@ -68,12 +68,14 @@ def test_other_functions_on_workers(client, fits):
             nv.pp.split(adata, method="dirichlet-multinomial")
             nv.pp.normalize(adata)
         assert_same_results(lazy, local)
-        for layer in ("thinned", "split_1", None):
+        for layer in ("thinned", "split_1"):
             np.testing.assert_array_equal(dense(lazy.layers[layer]), dense(local.layers[layer]))
+        np.testing.assert_array_equal(dense(lazy.X), dense(local.X))
         assert nv.get.expression(lazy, "denoised", cells=[150, 3]).equals(
             nv.get.expression(local, "denoised", cells=[150, 3])
         )
         np.testing.assert_allclose(nv.get.markers(lazy)["scores"], nv.get.markers(local)["scores"], rtol=1e-5)
+        del lazy.layers["counts"]
         with pytest.raises(ValueError, match="holds a fraction"):
             nv.tl.nbvcp(lazy)
 
@@ -93,7 +95,7 @@ def test_files_are_fitted_in_blocks_and_layers_streamed_to_disk(small, tmp_path,
     nv.tl.nbvcp(adata, outputs=["log1p", "residuals"], groupby="true_group")
     assert isinstance(adata.layers["nbvcp_log1p"], da.Array)
     assert nv.get.expression(adata, "norm").equals(nv.get.expression(expected, "norm"))
-    adata.write_h5ad(tmp_path / "fitted.h5ad")
+    (ad.AnnData.write_h5ad if how == "backed" else nv.io.write)(adata, tmp_path / "fitted.h5ad")
     assert_same_results(ad.read_h5ad(tmp_path / "fitted.h5ad"), expected, rtol=0)
     again = ad.experimental.read_lazy(tmp_path / "fitted.h5ad")
     np.testing.assert_allclose(nv.get.expression(again, "residuals"), expected.layers["nbvcp_residuals"], rtol=1e-5)
@@ -109,5 +111,5 @@ def test_files_keep_their_raw_and_stay_backed(small, tmp_path, step):
         assert backed.isbacked
         np.testing.assert_array_equal(dense(backed.raw.X[:]), 2 * dense(small.X))
     step(lazy)
-    lazy.write_h5ad(tmp_path / "out.h5ad")
+    nv.io.write(lazy, tmp_path / "out.h5ad")
     np.testing.assert_array_equal(dense(ad.read_h5ad(tmp_path / "out.h5ad").raw.X), 2 * dense(small.X))

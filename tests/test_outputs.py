@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 import nbvcp as nv
-from nbvcp._depth import default_reference_depth
-from nbvcp._outputs import OUTPUTS, expected_log
+from nbvcp._analysis._layers import OUTPUTS
+from nbvcp._normalise._expected_log import expected_log
+from nbvcp._normalise._reference import default_reference_depth
 
 
 def layer_of(counts, q):
@@ -177,16 +178,14 @@ def test_known_molecules_and_spike_ins_give_the_true_capture():
 
 @pytest.mark.parametrize("variant", ["default", "constant", "gates", "own_p_gates", "mixture"])
 def test_posterior_draws_match_the_stored_summaries(fits, variant):
-    import arviz
-
     adata = fits(variant)
     genes, cells = adata.var["nbvcp_mean"].nlargest(3).index, ["cell5", "cell1"]
     tree = nv.get.posterior(adata, genes=genes, cells=cells, n_draws=2000, predictive=True)
     r = adata[:, genes].varm["nbvcp_r"] if variant == "mixture" else adata.var["nbvcp_r"][genes]
     np.testing.assert_allclose(tree.posterior["r"].median(["chain", "draw"]), r, rtol=0.03)
-    summary = arviz.summary(tree, var_names="capture", kind="stats", round_to="none").loc["capture[cell5]"]
-    assert summary["mean"] == pytest.approx(adata.obs["nbvcp_capture"]["cell5"], rel=0.02)
-    assert summary["sd"] == pytest.approx(adata.obs["nbvcp_capture_sd"]["cell5"], rel=0.1)
+    capture = tree.posterior["capture"].sel(cell="cell5")
+    assert float(capture.mean()) == pytest.approx(adata.obs["nbvcp_capture"]["cell5"], rel=0.02)
+    assert float(capture.std()) == pytest.approx(adata.obs["nbvcp_capture_sd"]["cell5"], rel=0.1)
     np.testing.assert_array_equal(tree.observed_data["counts"], dense(adata[cells, genes].X))
     counts = tree.posterior_predictive["counts"]
     z = (tree.observed_data["counts"] - counts.mean(["chain", "draw"])) / counts.std(["chain", "draw"])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 import nbvcp as nv
-from nbvcp._outputs import resample
+from nbvcp._normalise._resampling import resample
 
 
 def test_normalize_writes_the_layer_into_x_and_scanpy_goes_on():
@@ -29,9 +29,7 @@ def test_normalize_never_loses_counts(small):
     counts = small.X.copy()
     small.layers["counts"] = dense(counts).astype(float)
     nv.pp.normalize(small)
-    with pytest.raises(ValueError, match="layer='counts'"):
-        nv.pp.normalize(small)
-    nv.pp.normalize(small, layer="counts", reference_depth=10)
+    nv.pp.normalize(small, reference_depth=10)
     assert (small.obs["nbvcp_reference_depth"] == 10).all()
     small.X = counts[:, ::-1]
     with pytest.raises(ValueError, match="differs from `X`"):
@@ -41,9 +39,7 @@ def test_normalize_never_loses_counts(small):
 
 def test_normalize_keeps_a_fit_usable(fits):
     adata = fits("default")[50:, 20:].copy()
-    with pytest.raises(ValueError, match="has fixed"):
-        nv.pp.normalize(adata, reference_depth=7)
-    nv.pp.normalize(adata)
+    nv.pp.normalize(adata, reference_depth=7)
     np.testing.assert_allclose(dense(adata.X), dense(adata.layers["nbvcp_log1p"]), rtol=1e-6)
     np.testing.assert_allclose(nv.get.expression(adata, "denoised"), adata.layers["nbvcp_denoised"], rtol=1e-6)
 
@@ -138,6 +134,7 @@ def test_normalize_after_a_fit_takes_its_mask_or_ignores_its_remains(small):
     mask = np.arange(60) < 40
     small.raw, small.layers["umis"] = small.copy(), small.X.copy()
     nv.tl.nbvcp(small, mask_var=mask)
-    assert "nbvcp" not in nv.pp.normalize(small.raw.to_adata(), copy=True).uns
+    from_raw = nv.pp.normalize(small.raw.to_adata(), copy=True)
+    np.testing.assert_array_equal(from_raw.obs["nbvcp_total"], dense(small.X).sum(1))
     nv.pp.normalize(small, mask_var=mask, layer="umis")
     np.testing.assert_allclose(nv.get.expression(small, "log1p"), dense(small.X))

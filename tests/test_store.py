@@ -8,6 +8,7 @@ import pytest
 from helpers import assert_same_results, dense, results
 
 import nbvcp as nv
+from nbvcp._analysis._layers import OUTPUTS
 
 
 @pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|shard)")
@@ -50,13 +51,27 @@ def test_the_seed_decides_what_is_random(small):
 def test_format_1_opens_and_plots():
     adata = ad.read_h5ad(Path(__file__).parent / "data" / "format_1.h5ad")
     for key in ("nbvcp", "genewise", "mixture"):
-        for kind in nv._outputs.OUTPUTS:
+        for kind in OUTPUTS:
             computed = nv.get.expression(adata, kind, key=key)
             np.testing.assert_allclose(computed, dense(adata.layers[f"{key}_{kind}"]), rtol=1e-5, atol=1e-7)
         assert len(nv.pl.diagnostics(adata, key=key, show=False).axes) == 6
-    adata.uns["nbvcp"]["format"] = 2
+    adata.uns["nbvcp"]["format"] += 99
     with pytest.raises(ValueError, match="newer nbvcp"):
         nv.pl.elbo(adata)
+
+
+def test_every_variant_of_format_1_keeps_its_values():
+    adata = ad.read_h5ad(Path(__file__).parent / "data" / "format_1_variants.h5ad")
+    layers = [name for name in adata.layers if name not in (None, "counts")]
+    assert len(layers) == 9 * 3 + 2 * 6
+    for name in layers:
+        key, kind = name.split("_")
+        np.testing.assert_allclose(nv.get.expression(adata, kind, key=key), dense(adata.layers[name]), 1e-5, 1e-7)
+    np.testing.assert_array_equal(dense(nv.pp.normalize(adata, copy=True).X), dense(adata.X))
+    nv.tl.nbvcp(adata, outputs="log1p")
+    np.testing.assert_array_equal(dense(adata.layers["nbvcp_log1p"]), dense(adata.X))
+    assert "nbvcp_misfit" not in adata.var
+    assert "nbvcp_denoised" not in adata.layers
 
 
 def test_projecting_the_fitted_cells_reproduces_them(fitted):
@@ -119,19 +134,17 @@ def test_mending_one_thing_does_not_hide_the_other(small):
     with pytest.warns(UserWarning, match="`X` stays as it is"):
         nv.tl.nbvcp(joined, layer="counts")
     joined = ad.concat([nv.tl.nbvcp(part, reference_depth=depth, copy=True) for part, depth in halves])
-    with pytest.warns(UserWarning, match="Removing the layers"):
-        nv.pp.normalize(joined, reference_depth=13)
-    assert "nbvcp_log1p" not in joined.layers
+    nv.pp.normalize(joined, reference_depth=13)
+    assert (joined.layers["nbvcp_log1p"] != joined.X).nnz == 0
     nv.tl.nbvcp(joined, layer="counts")
     assert (joined.layers["nbvcp_log1p"] != joined.X).nnz == 0
 
 
-@pytest.mark.parametrize(
-    "step", [nv.pp.normalize, nv.tl.goodness_of_fit, nv.pl.zeros, lambda a: nv.get.expression(a, "norm")]
-)
-def test_counts_that_changed_since_the_fit_are_refused(fits, step):
-    adata = fits("default")
-    nv.pp.thin(adata, 0.5)
+@pytest.mark.parametrize("step", [nv.tl.goodness_of_fit, nv.pl.zeros, lambda a: nv.get.expression(a, "norm")])
+@pytest.mark.parametrize("genes", [slice(None), slice(1, None)], ids=["all genes", "one dropped"])
+def test_counts_that_changed_since_the_fit_are_refused(fits, step, genes):
+    adata = fits("default")[:, genes].copy()
+    nv.pp.thin(adata, np.where(np.arange(200) < 190, 1, 0.5))
     adata.X = adata.layers.pop("thinned")
     with pytest.raises(ValueError, match="not the counts that were fitted"):
         step(adata)

@@ -95,6 +95,7 @@ TRUTHS = {
 }
 
 
+@pytest.mark.filterwarnings("ignore:In most cells, most of the molecules")  # true of one simulation
 @pytest.mark.parametrize("truth", TRUTHS)
 def test_compare_picks_the_true_model(truth):
     adata = nv.datasets.simulate(1000, 250, **TRUTHS[truth])

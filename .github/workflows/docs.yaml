@@ -14,7 +14,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
       - uses: astral-sh/setup-uv@v6
-      - run: uv run --group docs sphinx-build --fail-on-warning docs docs/_build
+      - run: uv run --extra dev sphinx-build --fail-on-warning docs docs/_build
       - uses: actions/upload-artifact@v4
         with:
           name: manual

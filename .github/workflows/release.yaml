@@ -15,7 +15,7 @@ jobs:
       - uses: astral-sh/setup-uv@v6
       - name: Check that the tag is the version
         run: test "v$(uv version --short)" = "$GITHUB_REF_NAME"
-      - run: uv run pytest
+      - run: uv run --extra test pytest
       - run: uv build
       - run: gh release create "$GITHUB_REF_NAME" dist/* --notes-file CHANGELOG.md
         env:

@@ -14,19 +14,19 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        python: ["3.12", "3.13"]
+        python: ["3.11", "3.13"] # the second gets the newest release of everything
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
           python-version: ${{ matrix.python }}
       - run: bash .ci/run
-        env:
-          UV_PYTHON: ${{ matrix.python }}
 
-  lower-bounds:
+  oldest:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
       - uses: astral-sh/setup-uv@v6
-      - run: uv run --python 3.12 --resolution lowest-direct pytest
+      - run: uv venv --python 3.11
+      - run: uv pip install --resolution lowest-direct --editable ".[test]"
+      - run: .venv/bin/pytest

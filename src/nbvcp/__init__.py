@@ -2,8 +2,8 @@
 
 from importlib.metadata import version
 
-from . import datasets, get, pl, pp, thinning, tl
-from ._options import Priors, SVIOptions
+from . import datasets, get, io, pl, pp, thinning, tl
+from ._base._options import Priors, SVIOptions
 
 __version__ = version("nbvcp")
-__all__ = ["Priors", "SVIOptions", "datasets", "get", "pl", "pp", "thinning", "tl"]
+__all__ = ["Priors", "SVIOptions", "datasets", "get", "io", "pl", "pp", "thinning", "tl"]

@@ -6,7 +6,7 @@ from anndata import AnnData
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from ._options import Seed, positive, probabilities, whole
+from ._base._checks import Seed, positive, probabilities, whole
 
 __all__ = ["pbmc", "simulate"]
 

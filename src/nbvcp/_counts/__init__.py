@@ -1,6 +1,6 @@
 """Any count matrix as a stream of checked row blocks: the only code that knows the container types."""
 
-from ._blocks import Counts, Summary, open_counts
-from ._checks import MAX_COUNT, NotCountsError, per_entry, with_values
-
-__all__ = ["MAX_COUNT", "Counts", "NotCountsError", "Summary", "open_counts", "per_entry", "with_values"]
+from ._blocks import Counts, Summary
+from ._checks import NotCountsError, per_entry, rounded_up, with_values
+from ._open import open_counts, row_kinds
+from ._statistics import Histogram, PairIndex, Statistics, scan

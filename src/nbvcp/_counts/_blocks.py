@@ -5,19 +5,21 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numba
 import numpy as np
 from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
 
-from ._checks import as_block, csr_view
+from ._checks import csr_view, rounded_up
 from ._columns import backed_csc_rows, csc_rows
+
+T = TypeVar("T")
 
 # Non-zeros in a block: small enough for the processor's cache, large enough to hide Python's overhead.
 BLOCK_SIZE = 2_000_000
-MAX_BLOCK_CELLS = 20_000
+MAX_BLOCK_CELLS = 20_000  # bounds the per-cell scratch space where rows are nearly empty
 # Dense entries are cheap to skip, so a block takes this many times more of them.
 _DENSE_FACTOR = 4
 
@@ -47,7 +49,7 @@ class Counts(ABC):
     """A cells × genes matrix. Functions get a block and the matching rows of each array in `per_cell`."""
 
     shape: tuple[int, int]
-    lazy: bool  # whether layers come back as Dask arrays
+    lazy = False  # whether layers come back as Dask arrays
 
     @abstractmethod
     def reduce(self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False) -> Summary:
@@ -62,9 +64,7 @@ class Counts(ABC):
         """Build a dense float32 matrix."""
 
     @abstractmethod
-    def on_rows[T](
-        self, function: Callable[[sparse.csr_array], T], rows: np.ndarray, columns: np.ndarray | None = None
-    ) -> T:
+    def on_rows(self, function: Callable[[sparse.csr_array], T], rows: np.ndarray, columns: Any = None) -> T:
         """Call `function` once, on the chosen `rows` (ascending) and `columns` as one block."""
 
     def take(self, rows: np.ndarray, columns: np.ndarray | None = None) -> sparse.csr_array:
@@ -76,34 +76,31 @@ class Counts(ABC):
 class LocalCounts(Counts):
     """Blocks are sliced from the matrix and processed by a pool of threads."""
 
-    def __init__(self, matrix: Any) -> None:
-        self.shape = matrix.shape
-        self.lazy = not (sparse.issparse(matrix) or isinstance(matrix, np.ndarray))
+    def __init__(self, matrix: Any, convert: Callable[..., sparse.csr_array]) -> None:
+        self.shape, self._convert = matrix.shape, convert
         if sparse.issparse(matrix) and matrix.format == "csc" and not matrix.has_sorted_indices:
             matrix = matrix.sorted_indices()
         self._matrix = matrix
         self._row_sizes: np.ndarray | None = None  # non-zeros in each row, known after one pass
-        self._canonical = False
+        self._canonical = False  # whether a pass has found every piece in need of no check or repair
 
     def reduce(self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False) -> Summary:
         sizes = np.empty(self.shape[0], dtype=np.int64)
         rewritten = []
 
         def work(rows: slice) -> Summary:
-            piece = self._piece(rows)
-            block = as_block(piece, rows.start, checked=self._canonical)
+            piece = self.piece(rows)
+            block = self._convert(piece, rows.start, checked=self._canonical)
             sizes[rows] = np.diff(block.indptr)
-            if sparse.issparse(piece) and not _same_structure(block, piece):
+            if block.data.dtype != np.int32 or (sparse.issparse(piece) and not _same_structure(block, piece)):
                 rewritten.append(rows)
-            return summarise(block, *(values[rows] for values in per_cell))
+            return summarise(rounded_up(block), *(values[rows] for values in per_cell))
 
-        summary = merge(_in_threads(work, self._slices(8 * BLOCK_SIZE if coarse else BLOCK_SIZE)))
+        summary = merge(_in_threads(work, self.slices(8 * BLOCK_SIZE if coarse else BLOCK_SIZE)))
         self._row_sizes, self._canonical = sizes, not rewritten
         return summary
 
     def sparse_layer(self, values: Callable[..., np.ndarray], *per_cell: Any, dtype: type = np.float32) -> Any:
-        if self.lazy:
-            return self._as_dask().sparse_layer(values, *per_cell, dtype=dtype)
         if self._row_sizes is None:
             self.reduce(lambda _: Summary({}, {}))
         assert self._row_sizes is not None
@@ -119,37 +116,34 @@ class LocalCounts(Counts):
             indices[entries] = block.indices
             return new.dtype.kind == "i" and not new.all()  # only random counts can be zero
 
-        has_zeros = list(_in_threads(fill, self._slices(BLOCK_SIZE)))
+        has_zeros = list(_in_threads(fill, self.slices(BLOCK_SIZE)))
         layer = sparse.csr_matrix((data, indices, indptr), shape=self.shape)
         if any(has_zeros):
             layer.eliminate_zeros()
         return layer
 
     def dense_layer(self, values: Callable[..., np.ndarray], *per_cell: Any) -> Any:
-        if self.lazy:
-            return self._as_dask().dense_layer(values, *per_cell)
         layer = np.empty(self.shape, dtype=np.float32)
 
         def fill(rows: slice) -> None:
             layer[rows] = values(self._block(rows), *(column[rows] for column in per_cell))
 
-        deque(_in_threads(fill, even_slices(self.shape[0], BLOCK_SIZE // (4 * self.shape[1]))), maxlen=0)
+        deque(_in_threads(fill, dense_slices(self.shape)), maxlen=0)
         return layer
 
-    def on_rows[T](
-        self, function: Callable[[sparse.csr_array], T], rows: np.ndarray, columns: np.ndarray | None = None
-    ) -> T:
+    def on_rows(self, function: Callable[[sparse.csr_array], T], rows: np.ndarray, columns: Any = None) -> T:
         def pick(span: slice) -> sparse.csr_array | None:
             chosen = rows[slice(*np.searchsorted(rows, [span.start, span.stop]))]
             return pick_entries(self._block(span), chosen - span.start, columns=columns) if len(chosen) else None
 
-        parts = [part for part in _in_threads(pick, self._slices(BLOCK_SIZE)) if part is not None]
+        parts = [part for part in _in_threads(pick, self.slices(BLOCK_SIZE)) if part is not None]
         return function(sparse.vstack(parts, format="csr"))
 
     def _block(self, rows: slice) -> sparse.csr_array:
-        return as_block(self._piece(rows), rows.start, checked=self._canonical)
+        return self._convert(self.piece(rows), rows.start, checked=self._canonical)
 
-    def _piece(self, rows: slice) -> Any:
+    def piece(self, rows: slice) -> Any:
+        """Return these rows as they are stored, unchecked."""
         matrix = self._matrix
         if isinstance(matrix, CSCDataset):
             return backed_csc_rows(matrix, rows, BLOCK_SIZE)
@@ -162,7 +156,8 @@ class LocalCounts(Counts):
         shape = len(indptr) - 1, self.shape[1]
         return csr_view(matrix.data[entries], matrix.indices[entries], indptr - indptr[0], shape)
 
-    def _slices(self, size: int) -> list[slice]:
+    def slices(self, size: int) -> list[slice]:
+        """Cut the rows into blocks of about `size` non-zeros."""
         matrix, n_cells = self._matrix, self.shape[0]
         if sparse.issparse(matrix) and matrix.format == "csr":
             cuts = np.searchsorted(matrix.indptr, np.arange(size, matrix.nnz, size))
@@ -176,28 +171,16 @@ class LocalCounts(Counts):
             entries = matrix.nnz if sparse.issparse(matrix) else matrix.size // _DENSE_FACTOR
         return even_slices(n_cells, min(size * n_cells // max(entries, 1), MAX_BLOCK_CELLS))
 
-    def _as_dask(self) -> Counts:
-        from anndata.experimental import read_elem_lazy
-
-        element = getattr(self._matrix, "group", self._matrix)  # a sparse matrix is a group of data sets
-        return open_counts(read_elem_lazy(element))
-
-
-def open_counts(matrix: Any) -> Counts:
-    """Wrap a NumPy, SciPy, backed or Dask matrix."""
-    if np.dtype(matrix.dtype).kind not in "biuf":
-        raise TypeError(f"Counts must be real numbers, but the matrix has dtype {matrix.dtype}.")
-    if hasattr(matrix, "__dask_graph__"):
-        from ._dask import DaskCounts
-
-        return DaskCounts(matrix)
-    return LocalCounts(matrix)
-
 
 def even_slices(length: int, step: int) -> list[slice]:
     """Cut `range(length)` into slices of `step` items, or of one if `step` is zero."""
     step = max(step, 1)
     return [slice(start, min(start + step, length)) for start in range(0, length, step)]
+
+
+def dense_slices(shape: tuple[int, int]) -> list[slice]:
+    """Cut the rows of a dense result into blocks, small enough that its several temporaries stay in the cache."""
+    return even_slices(shape[0], BLOCK_SIZE // (4 * shape[1]))
 
 
 def pick_entries(block: sparse.csr_array, rows: np.ndarray, *, columns: np.ndarray | None) -> sparse.csr_array:
@@ -209,7 +192,7 @@ def _same_structure(block: sparse.csr_array, piece: Any) -> bool:
     return np.may_share_memory(block.indices, piece.indices) or np.array_equal(block.indices, piece.indices)
 
 
-def _in_threads[T](work: Callable[[slice], T], slices: list[slice]) -> Iterator[T]:
+def _in_threads(work: Callable[[slice], T], slices: list[slice]) -> Iterator[T]:
     """Map in order with few tasks in flight, which bounds memory and lets an error or Ctrl-C through at once."""
     if len(slices) == 1:
         yield work(slices[0])

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from itertools import batched, pairwise
+from itertools import pairwise
 from typing import Any
 
 import dask
@@ -10,11 +10,11 @@ import dask.array as da
 import numpy as np
 from scipy import sparse
 
-from ._blocks import BLOCK_SIZE, Counts, Summary, even_slices, merge, pick_entries
-from ._checks import as_block
+from ._blocks import Counts, Summary, T, dense_slices, even_slices, merge, pick_entries
+from ._checks import rounded_up
 
-_FAN_IN = 8
-_ROWS_AFTER_RECHUNK = 10_000
+_FAN_IN = 8  # summaries merged in one task
+_ROWS_AFTER_RECHUNK = 10_000  # joining the columns of taller chunks would build huge blocks
 
 
 class DaskCounts(Counts):
@@ -22,20 +22,20 @@ class DaskCounts(Counts):
 
     lazy = True
 
-    def __init__(self, matrix: Any) -> None:
+    def __init__(self, matrix: Any, convert: Callable[..., sparse.csr_array]) -> None:
         if np.isnan(matrix.shape).any():
             matrix = matrix.copy().compute_chunk_sizes()
-        if matrix.numblocks[1] > 1:  # joining the columns of tall chunks would build huge blocks
+        if matrix.numblocks[1] > 1:
             matrix = matrix.rechunk((min(matrix.chunksize[0], _ROWS_AFTER_RECHUNK), -1))
         if 0 in matrix.chunks[0]:
             matrix = matrix.rechunk((tuple(size for size in matrix.chunks[0] if size), -1))
-        self.shape, self._matrix = matrix.shape, matrix
+        self.shape, self._matrix, self._convert = matrix.shape, matrix, convert
         self._rows = [slice(start, stop) for start, stop in pairwise(np.cumsum((0, *matrix.chunks[0])).tolist())]
 
     def reduce(self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False) -> Summary:
-        parts = self._tasks(summarise, per_cell)
+        parts = self._tasks(lambda block, *rows: summarise(rounded_up(block), *rows), per_cell)
         while len(parts) > 1:
-            parts = [dask.delayed(merge)(group) for group in batched(parts, _FAN_IN)]
+            parts = [dask.delayed(merge)(parts[group]) for group in even_slices(len(parts), _FAN_IN)]
         return parts[0].compute()
 
     def sparse_layer(self, values: Callable[..., np.ndarray], *per_cell: Any, dtype: type = np.float32) -> Any:
@@ -44,9 +44,7 @@ class DaskCounts(Counts):
     def dense_layer(self, values: Callable[..., np.ndarray], *per_cell: Any) -> Any:
         return self._map(partial(_dense_chunk, values), per_cell, np.empty((0, 0), np.float32))
 
-    def on_rows[T](
-        self, function: Callable[[sparse.csr_array], T], rows: np.ndarray, columns: np.ndarray | None = None
-    ) -> T:
+    def on_rows(self, function: Callable[[sparse.csr_array], T], rows: np.ndarray, columns: Any = None) -> T:
         chosen = np.zeros(self.shape[0], dtype=bool)
         chosen[rows] = True
         tasks = zip(self._tasks(partial(pick_entries, columns=columns), (chosen,)), self._rows, strict=True)
@@ -62,7 +60,7 @@ class DaskCounts(Counts):
         for i, rows in enumerate(self._rows):
             arguments[i, 0] = _Box((rows.start, [values[rows] for values in per_cell]))
         # One node of the graph holds the function, so that the gene tables inside it travel once.
-        shared = dask.delayed(_Box(function), traverse=False, pure=False)
+        shared = dask.delayed(_Box((self._convert, function)), traverse=False, pure=False)
         boxes = da.from_array(arguments, chunks=1, name=False)
         return da.map_blocks(_call, self._matrix, boxes, shared, chunks=self._matrix.chunks, meta=meta)
 
@@ -74,9 +72,9 @@ class _Box:
         self.value = value
 
 
-def _call(chunk: Any, arguments: np.ndarray, function: _Box) -> Any:
-    first_row, per_cell = arguments[0, 0].value
-    return function.value(as_block(chunk, first_row), *per_cell)
+def _call(chunk: Any, arguments: np.ndarray, functions: _Box) -> Any:
+    (first_row, per_cell), (convert, function) = arguments[0, 0].value, functions.value
+    return function(convert(chunk, first_row), *per_cell)
 
 
 def _sparse_chunk(values: Callable[..., np.ndarray], dtype: type, block: sparse.csr_array, *per_cell: Any) -> Any:
@@ -88,6 +86,6 @@ def _sparse_chunk(values: Callable[..., np.ndarray], dtype: type, block: sparse.
 
 def _dense_chunk(values: Callable[..., np.ndarray], block: sparse.csr_array, *per_cell: Any) -> np.ndarray:
     chunk = np.empty(block.shape, dtype=np.float32)
-    for rows in even_slices(block.shape[0], BLOCK_SIZE // (4 * block.shape[1])):
+    for rows in dense_slices(block.shape):
         chunk[rows] = values(block[rows], *(column[rows] for column in per_cell))
     return chunk

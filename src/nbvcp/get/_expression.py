@@ -5,14 +5,18 @@ import pandas as pd
 from anndata import AnnData
 from scipy import stats
 
-from .. import _input as read
+from .._analysis._dense import bounds, draws
+from .._analysis._layers import OUTPUTS, build_layer
+from .._anndata import _reading as read
+from .._anndata._depths import recorded_counts
+from .._anndata._store import read_fit
+from .._base._checks import Seed, one_of, positive, require_memory, whole
+from .._base._docs import documented
 from .._counts import open_counts
-from .._layers import build_layer, require_memory
-from .._options import Seed, one_of, positive, whole
-from .._outputs import OUTPUTS, SPARSE, bounds, draws
-from .._store import fitted_counts, read_fit
+from .._normalise._layers import SPARSE
 
 
+@documented
 def expression(
     adata: AnnData,
     kind: str,
@@ -41,12 +45,7 @@ def expression(
         For `denoised` and `fractions`: also return the central credible interval with this probability.
     n_draws
         For `denoised` and `fractions`: return this many posterior draws instead.
-    layer
-        The layer that holds the counts, if they have moved since the fit.
-    rng
-        Seeds the draws.
-    key
-        The key of the fit.
+    {layer, rng, key}
 
     Returns
     -------
@@ -69,21 +68,19 @@ def expression(
         copies = 3 if interval is not None and positive(interval, "interval", most=1) else whole(n_draws, "n_draws")
     else:
         copies = 0
-    rows, columns = read.positions(adata.obs_names, cells, "cells"), read.positions(adata.var_names, genes, "genes")
-    whole_fit = read_fit(adata, key)
-    fit = whole_fit.subset(rows, columns)
+    rows, columns = read.positions(adata, "obs", cells), read.positions(adata, "var", genes)
+    whole_fit, depth = read_fit(adata, key)
     require_memory((4 + 32 * copies) * len(rows) * len(columns), "This table", "Choose fewer `genes` or `cells`.")
-    with fitted_counts(adata, whole_fit, layer) as counts:
-        block = counts.take(rows, columns)
+    block, fit = recorded_counts(adata, depth, layer).counts.take(rows, columns), whole_fit.subset(rows, columns)
+    cell_names, gene_names = read.names(adata, "obs")[rows], read.names(adata, "var")[columns]
 
-    def frame(values: np.ndarray) -> pd.DataFrame:
-        return pd.DataFrame(values, index=adata.obs_names[rows], columns=adata.var_names[columns], copy=False)
+    def frame(values: np.ndarray, index: pd.Index = cell_names) -> pd.DataFrame:
+        return pd.DataFrame(values.reshape(len(index), -1), index=index, columns=gene_names, copy=False)
 
     if n_draws is not None:
-        index = pd.MultiIndex.from_product([range(n_draws), adata.obs_names[rows]], names=["draw", "cell"])
-        values = draws(kind, block, fit, n_draws, np.random.default_rng(rng))
-        return pd.DataFrame(values.reshape(len(index), -1), index=index, columns=adata.var_names[columns], copy=False)
-    values = build_layer(kind, open_counts(block), fit)
+        index = pd.MultiIndex.from_product([range(n_draws), cell_names], names=["draw", "cell"])
+        return frame(draws(kind, block, fit, n_draws, np.random.default_rng(rng)), index)
+    values = build_layer(kind, open_counts(block, fractional=True), depth.subset(rows, columns), fit)
     mean = frame(values.toarray() if kind in SPARSE else values)
     if interval is None:
         return mean
@@ -91,6 +88,7 @@ def expression(
     return pd.concat({"mean": mean, "lower": frame(lower), "upper": frame(upper)}, axis=1)
 
 
+@documented
 def composition(
     adata: AnnData, *, genes: read.Selection = None, interval: float = 0.95, key: str = "nbvcp"
 ) -> pd.DataFrame:
@@ -107,8 +105,7 @@ def composition(
         Names, positions or a Boolean mask; by default all.
     interval
         The share of cells whose fraction lies between `lower` and `upper`.
-    key
-        The key of the fit.
+    {key}
 
     Returns
     -------
@@ -124,15 +121,10 @@ def composition(
     1.0
     """
     positive(interval, "interval", most=1)
-    columns = read.positions(adata.var_names, genes, "genes")
-    fit = read_fit(adata, key).subset(genes=columns)
-    tables = {}
-    for k, name in enumerate(fit.groups):
-        r, gate = fit.genes.r[:, k], fit.genes.gate
-        mean = fit.genes.counts(np.ones(1), k).mean[0] / fit.expected_total[k]
-        concentration = r * (1 - gate) / (1 + gate * r)
+    columns, tables = read.positions(adata, "var", genes), {}
+    for name, (mean, concentration) in read_fit(adata, key)[0].subset(genes=columns).compositions().items():
         beta = stats.beta(concentration, np.maximum(concentration * (1 / mean - 1), 1e-12))
         summary = {"concentration": concentration, "mean": mean, "sd": beta.std()}
         summary["lower"], summary["upper"] = beta.interval(interval)
-        tables[name] = pd.DataFrame(summary, index=adata.var_names[columns])
-    return pd.concat(tables, names=["group", "gene"]) if fit.variant.grouped else tables["all"]
+        tables[name] = pd.DataFrame(summary, index=read.names(adata, "var")[columns])
+    return tables[""] if "" in tables else pd.concat(tables, names=["group", "gene"])

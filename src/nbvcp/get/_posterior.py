@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 from anndata import AnnData
 
-from .. import _input as read
-from .._draws import draw_parameters
-from .._layers import require_memory
-from .._options import Seed, whole
-from .._store import fitted_counts, read_fit
+from .._anndata import _reading as read
+from .._anndata._depths import recorded_counts
+from .._anndata._store import read_fit
+from .._base._checks import Seed, require_memory, whole
+from .._base._docs import documented
 
 if TYPE_CHECKING:
     from xarray import DataTree
@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 _CHAINS = 2  # the draws are independent, but ArviZ's summaries expect chains
 
 
+@documented
 def posterior(
     adata: AnnData,
     *,
@@ -40,12 +41,7 @@ def posterior(
         The number of draws in each of two chains. They are independent, so R-hat says nothing of the fit.
     predictive
         Add posterior predictive counts, and the observed ones.
-    layer
-        The layer that holds the counts, if they have moved since the fit.
-    rng
-        Seeds the draws.
-    key
-        The key of the fit.
+    {layer, rng, key}
 
     Returns
     -------
@@ -65,38 +61,30 @@ def posterior(
     except ImportError as error:
         raise ImportError("`nv.get.posterior` needs ArviZ: install nbvcp with its `arviz` extra.") from error
 
-    whole_fit = read_fit(adata, key)
-    rows, columns = read.positions(adata.obs_names, cells, "cells"), read.positions(adata.var_names, genes, "genes")
-    columns = columns[whole_fit.genes.fitted[columns]]
-    if not len(columns):
+    whole_fit, depth = read_fit(adata, key)
+    rows, columns = read.positions(adata, "obs", cells), read.positions(adata, "var", genes)
+    if not len(columns := columns[whole_fit.fitted[columns]]):
         raise ValueError("None of these genes is in the fit.")
     fit, total_draws = whole_fit.subset(rows, columns), _CHAINS * whole(n_draws, "n_draws")
-    values = 3 * len(rows) + (8 + 2 * len(fit.groups)) * len(columns) + predictive * len(rows) * len(columns)
-    require_memory(8 * total_draws * values, "These draws", "Choose fewer `genes` or `cells`, or lower `n_draws`.")
+    variables = fit.variables()
+    values = sum(np.size(value) for value, _ in variables.values()) + predictive * len(rows) * len(columns)
+    require_memory(16 * total_draws * values, "These draws", "Choose fewer `genes` or `cells`, or lower `n_draws`.")
 
-    generator = np.random.default_rng(rng)
-    drawn, variant = draw_parameters(fit, total_draws, generator), fit.variant
-    p = drawn.theta / (drawn.theta + fit.mean_capture)
-    variables = {
-        "p": (p[:, 0], []) if variant.shared_p else (p, ["gene"]),
-        "r": (drawn.r, ["gene", "group"]) if variant.grouped else (drawn.r[..., 0], ["gene"]),
-        "capture": (drawn.relative_capture * (fit.capture / fit.cells.relative_capture), ["cell"]),
-    }
-    if variant.zero_inflated:
-        variables["gate"] = (drawn.gate, ["gene"])
-
-    def in_chains(values: np.ndarray) -> np.ndarray:
-        return values.reshape(_CHAINS, n_draws, *values.shape[1:])
-
-    groups = {"posterior": {name: in_chains(values) for name, (values, _) in variables.items()}}
+    generator, drawn = np.random.default_rng(rng), {name: [] for name in (*variables, "counts")}  # type: ignore[var-annotated]
+    for draw in fit.draws(total_draws, generator):
+        for name, (value, _) in draw.variables().items():
+            drawn[name].append(value)
+        drawn["counts"].append(draw.of_all_counts().draw(generator) if predictive else 0)
+    chains = {name: np.reshape(draws, (_CHAINS, n_draws, *np.shape(draws[0]))) for name, draws in drawn.items()}
+    groups = {"posterior": {name: chains[name] for name in variables}}
     if predictive:
-        with fitted_counts(adata, whole_fit, layer) as counts:
-            groups["observed_data"] = {"counts": counts.take(rows, columns).toarray()}
-        groups["posterior_predictive"] = {"counts": in_chains(drawn.counts(fit.cells.group, generator))}
+        groups["observed_data"] = {"counts": recorded_counts(adata, depth, layer).counts.take(rows, columns).toarray()}
+        groups["posterior_predictive"] = {"counts": chains["counts"]}
+    coords = {axis: labels for _, axes in variables.values() for axis, labels in axes.items()}
     return from_dict(
         groups,
         sample_dims=["chain", "draw"],
-        dims={name: dims for name, (_, dims) in variables.items()} | {"counts": ["cell", "gene"]},
-        coords={"gene": adata.var_names[columns].tolist(), "cell": adata.obs_names[rows].tolist(), "group": fit.groups},
+        dims={name: list(axes) for name, (_, axes) in variables.items()} | {"counts": ["cell", "gene"]},
+        coords=coords | {"gene": list(read.names(adata, "var")[columns]), "cell": list(read.names(adata, "obs")[rows])},
         check_conventions=False,
     )

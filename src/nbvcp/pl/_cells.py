@@ -6,14 +6,15 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 from scipy import stats
 
-from .. import _input as read
+from .._anndata import _reading as read
+from .._anndata._store import read_fit
+from .._base._checks import whole
+from .._base._docs import documented
 from .._counts import with_values
-from .._draws import capture_beta
-from .._embedding import principal_components
-from .._fit import Fit
-from .._options import whole
-from .._outputs import expected_log, rescaled
-from .._store import read_fit
+from .._math._components import principal_components
+from .._models import Fit
+from .._normalise._expected_log import expected_log
+from .._normalise._layers import rescaled
 from . import _style as style
 from ._sample import Sample, some
 
@@ -21,7 +22,7 @@ _MOST_POINTS = 5000
 _MOST_GROUPS = 28
 
 
-@style.documented
+@documented
 def capture(
     adata: AnnData, *, groupby: str | None = None, key: str = "nbvcp", ax: Axes | None = None, show: bool | None = None
 ) -> Axes | None:
@@ -42,15 +43,15 @@ def capture(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.capture(adata, groupby="label", show=False)
     """
-    fit, labels = read_fit(adata, key), None if groupby is None else read.group_labels(adata, groupby)
+    (fit, depth), labels = read_fit(adata, key), None if groupby is None else read.group_labels(adata, groupby)
     if labels and len(labels[1]) > _MOST_GROUPS:
         raise ValueError(
             f"{len(labels[1])} groups are too many to tell apart; slice the object to at most {_MOST_GROUPS}."
         )
-    return style.finish(draw_capture(fit, ax, labels), show)
+    return style.finish(draw_capture(fit, depth.total, ax, labels), show)
 
 
-@style.documented
+@documented
 def depth_effect(
     adata: AnnData,
     *,
@@ -80,24 +81,26 @@ def depth_effect(
     return style.finish(draw_depth_effect(Sample(adata, key, layer), ax, whole(n_comps, "n_comps")), show)
 
 
-def draw_capture(fit: Fit, ax: Axes | None, labels: tuple[np.ndarray, list[str]] | None = None) -> Axes:
+def draw_capture(
+    fit: Fit, totals: np.ndarray, ax: Axes | None, labels: tuple[np.ndarray, list[str]] | None = None
+) -> Axes:
     """Draw :func:`capture`."""
-    filled = np.flatnonzero(fit.depths.total > 0)
+    filled = np.flatnonzero(totals > 0)
     if not len(filled):
         raise ValueError("There is nothing to plot: all cells are empty.")
     group, names = labels or (np.zeros(len(fit.capture), dtype=int), ["posterior mean"])
     rows = some(filled, _MOST_POINTS)
     shown, everyone = fit.subset(rows), fit.capture[filled]
-    low, high = stats.beta.interval(0.95, *capture_beta(shown))
+    low, high = shown.capture_posterior().interval(0.95)
     ax = style.axes(ax)
-    style.intervals(ax, shown.depths.total, low, high)
+    style.intervals(ax, totals[rows], low, high)
     extent = np.concatenate([low, high, everyone])
     edges = np.geomspace(extent.min() / 1.2, min(extent.max() * 1.2, 1.02), 50 if len(names) < 4 else 20)
     margin = ax.inset_axes((1.02, 0, 0.2, 1), sharey=ax)
     handles, captions = ax.get_legend_handles_labels()
     for k, name in enumerate(names):
         look, own = style.series_style(k), group[rows] == k
-        dots = style.dots(ax, shown.depths.total[own], shown.capture[own], look["color"], among=len(rows))
+        dots = style.dots(ax, totals[rows][own], shown.capture[own], look["color"], among=len(rows))
         cells = np.histogram(everyone[group[filled] == k], edges)[0]
         outline = margin.stairs(cells / np.maximum(cells.sum(), 1), edges, orientation="horizontal", **look)
         handles.append(outline if labels else dots)
@@ -122,7 +125,7 @@ def draw_capture(fit: Fit, ax: Axes | None, labels: tuple[np.ndarray, list[str]]
 def draw_depth_effect(sample: Sample, ax: Axes | None, n_comps: int = 10) -> Axes:
     """Draw :func:`depth_effect`."""
     rows = some(np.arange(len(sample.rows)), _MOST_POINTS)
-    block, depths = sample.counts[rows][:, sample.fit.genes.fitted], sample.fit.depths[rows]
+    block, depths = sample.counts[rows][:, sample.fit.fitted], sample.depth.subset(rows)
     scaled = rescaled(block, np.median(depths.total) / depths.total)
     methods = {"normalize_total and log1p": np.log1p(scaled), "nbvcp log1p": expected_log(block, depths.ratio)}
     depth = np.log(depths.total) - np.log(depths.total).mean()

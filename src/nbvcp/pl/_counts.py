@@ -6,10 +6,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from .. import _input as read
 from .. import thinning
-from .._draws import draw_parameters
-from .._options import Seed, whole
+from .._anndata import _reading as read
+from .._base._checks import Seed, whole
+from .._base._docs import documented
 from . import _style as style
 from ._sample import Sample, some
 
@@ -17,7 +17,7 @@ _PREDICTIVE_CELLS = 5000
 _PREDICTIVE_DRAWS = 100
 
 
-@style.documented
+@documented
 def ppc(
     adata: AnnData,
     genes: read.Selection = None,
@@ -55,7 +55,7 @@ def ppc(
     return style.finish(figure, show)
 
 
-@style.documented
+@documented
 def dilution(
     adata: AnnData,
     genes: read.Selection = None,
@@ -90,7 +90,7 @@ def dilution(
     sample = Sample(adata, key, layer)
     columns = sample.typical(4) if genes is None else sample.chosen(genes)
     fit, counts = sample.fit.subset(genes=columns), sample.counts[:, columns].toarray()
-    capture = fit.cells.relative_capture * fit.mean_capture
+    capture = fit.relative_capture * fit.mean_capture
     if groupby is None:
         edges = np.quantile(capture, np.linspace(0, 1, whole(n_bins, "n_bins") + 1)[1:-1])
         bins = np.searchsorted(edges, capture)
@@ -98,8 +98,8 @@ def dilution(
         bins = read.group_labels(adata, groupby)[0][sample.rows]
 
     # Each gene's molecules, thinned by each cell's capture (as a share of the largest, in case that is capped).
-    r, gate, kept = fit.genes.r.T[fit.cells.group], fit.genes.gate, (capture / capture.max())[:, None]
-    molecules = r * fit.genes.theta * fit.cells.relative_capture.max()
+    (r, theta, gate), kept = fit.of_all_counts(), (capture / capture.max())[:, None]
+    molecules = r * theta / kept
     thinned = thinning.mean(molecules, kept)
     mean = (1 - gate) * thinned
     variance = (1 - gate) * (thinning.variance(molecules, kept, 1 / r) + gate * thinned**2)
@@ -135,7 +135,7 @@ def draw_ppc(sample: Sample, columns: np.ndarray, axes: list[Axes], rng: Seed = 
     """Draw :func:`ppc`, one gene in each of the axes."""
     rows, generator = some(np.arange(len(sample.rows)), _PREDICTIVE_CELLS), np.random.default_rng(rng)
     fit, observed = sample.fit.subset(rows, columns), sample.counts[rows][:, columns].toarray()
-    drawn = draw_parameters(fit, _PREDICTIVE_DRAWS, generator).counts(fit.cells.group, generator)
+    drawn = np.array([draw.of_all_counts().draw(generator) for draw in fit.draws(_PREDICTIVE_DRAWS, generator)])
     for j, (ax, name) in enumerate(zip(axes, sample.names(columns), strict=True)):
         largest = int(max(observed[:, j].max(), np.median(drawn[:, :, j].max(1)), 3))
         width = -(-(largest + 1) // 40)

@@ -4,6 +4,7 @@ import numpy as np
 from anndata import AnnData
 from matplotlib.figure import Figure
 
+from .._base._docs import documented
 from . import _style as style
 from ._cells import draw_capture, draw_depth_effect
 from ._counts import draw_ppc
@@ -12,7 +13,7 @@ from ._inference import draw_elbo
 from ._sample import Sample
 
 
-@style.documented
+@documented
 def diagnostics(
     adata: AnnData, *, layer: str | None = None, key: str = "nbvcp", show: bool | None = None
 ) -> Figure | None:
@@ -36,12 +37,12 @@ def diagnostics(
     _ = sample.goodness  # any error comes before a figure is opened
     figure, axes = style.panels(6, 3, (4.3, 3.5))
     draw_elbo(sample.fit, axes[0])
-    draw_capture(sample.whole_fit, axes[1])
+    draw_capture(sample.whole_fit, sample.whole_depth.total, axes[1])
     draw_depth_effect(sample, axes[2])
     draw_mean_variance(sample, axes[3])
     draw_zeros(sample, axes[4])
     draw_ppc(sample, worst if len(worst) else sample.typical(1), axes[5:])
     axes[5].set_title(f"{'Worst-fitted' if len(worst) else 'Top'} gene: {axes[5].get_title()}", **style.PLAIN)
-    expressed = np.count_nonzero(sample.fit.gene_share > 0)
+    expressed = np.count_nonzero(sample.fit.share > 0)
     figure.suptitle(f"{adata.n_obs:,} cells; {flagged:,} of {expressed:,} expressed genes misfit at 5% FDR")
     return style.finish(figure, show)

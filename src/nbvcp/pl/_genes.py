@@ -3,12 +3,14 @@
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
+from scipy import stats
 
+from .._base._docs import documented
 from . import _style as style
 from ._sample import Sample
 
 
-@style.documented
+@documented
 def dispersion(
     adata: AnnData,
     *,
@@ -39,7 +41,7 @@ def dispersion(
     return style.finish(draw_dispersion(Sample(adata, key, layer), ax, n_named), show)
 
 
-@style.documented
+@documented
 def mean_variance(
     adata: AnnData, *, layer: str | None = None, key: str = "nbvcp", ax: Axes | None = None, show: bool | None = None
 ) -> Axes | None:
@@ -58,7 +60,7 @@ def mean_variance(
     return style.finish(draw_mean_variance(Sample(adata, key, layer), ax), show)
 
 
-@style.documented
+@documented
 def zeros(
     adata: AnnData, *, layer: str | None = None, key: str = "nbvcp", ax: Axes | None = None, show: bool | None = None
 ) -> Axes | None:
@@ -80,9 +82,9 @@ def zeros(
 def draw_dispersion(sample: Sample, ax: Axes | None, n_named: int = 6) -> Axes:
     """Draw :func:`dispersion`."""
     fit, observed = sample.fit, sample.goodness["mean_observed"].to_numpy()
-    r, r_sd = fit.pooled_r
+    r, r_sd = fit.r, fit.r_sd
     shown, worst = observed > 0, sample.worst(n_named)
-    low, high = fit.genes.r_distribution(r[shown], r_sd[shown]).interval(0.95)
+    low, high = stats.gamma.interval(0.95, (r / r_sd)[shown] ** 2, scale=(r_sd**2 / r)[shown])
     low = np.maximum(low, r[shown] / 1000)  # hardly measured genes would stretch the axis without end
     ax = style.axes(ax)
     style.intervals(ax, observed[shown], 1 / high, 1 / low)
@@ -95,7 +97,7 @@ def draw_dispersion(sample: Sample, ax: Axes | None, n_named: int = 6) -> Axes:
 
 def draw_mean_variance(sample: Sample, ax: Axes | None) -> Axes:
     """Draw :func:`mean_variance`."""
-    table, capture = sample.goodness, sample.fit.cells.relative_capture
+    table, capture = sample.goodness, sample.fit.relative_capture
     shown, worst = table[table["mean_observed"] > 0], sample.worst(6)
     mean = shown["mean_observed"].to_numpy()
     grid = np.geomspace(mean.min(), mean.max(), 100) if len(mean) else mean
@@ -121,7 +123,7 @@ def draw_zeros(sample: Sample, ax: Axes | None) -> Axes:
     ax = style.axes(ax)
     ax.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8, label="as predicted")
     style.dots(ax, table["zeros_ungated"], table["zeros_observed"], style.BLUE, "thinning alone")
-    if sample.fit.variant.zero_inflated:
+    if not np.allclose(table["zeros_expected"], table["zeros_ungated"]):
         style.dots(ax, table["zeros_expected"], table["zeros_observed"], style.ORANGE, "with gates")
     ax.set(xlabel="predicted share of zeros", ylabel="observed share of zeros", title="Zeros")
     style.legend(ax, loc="lower right")

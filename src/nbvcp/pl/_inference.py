@@ -1,7 +1,6 @@
 """Plots of the inference itself."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,16 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from scipy import stats
-from scipy.special import expit, logit
 
-from .. import _input as read
-from .._draws import capture_beta
-from .._fit import Fit
-from .._store import read_fit
+from .._anndata import _reading as read
+from .._anndata._store import read_fit
+from .._base._docs import documented
+from .._models import Fit
 from . import _style as style
-from ._sample import Sample
-
-type Density = Callable[[np.ndarray], np.ndarray]
+from ._sample import MOST_PANELS, Sample
 
 
-@style.documented
+@documented
 def elbo(adata: AnnData, *, key: str = "nbvcp", ax: Axes | None = None, show: bool | None = None) -> Axes | None:
     """Plot the loss by step, as its excess over the final loss, and say whether the fit converged.
 
@@ -37,10 +32,10 @@ def elbo(adata: AnnData, *, key: str = "nbvcp", ax: Axes | None = None, show: bo
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.elbo(adata, show=False)
     """
-    return style.finish(draw_elbo(read_fit(adata, key), ax), show)
+    return style.finish(draw_elbo(read_fit(adata, key)[0], ax), show)
 
 
-@style.documented
+@documented
 def posterior(
     adata: AnnData,
     genes: read.Selection = None,
@@ -70,53 +65,29 @@ def posterior(
     """
     sample = Sample(adata, key)
     columns = sample.typical(3) if genes is None else sample.chosen(genes)
-    totals = sample.fit.depths.total
-    rows = (
-        np.unique(sample.rows[[totals.argmin(), totals.argmax()]])
-        if cells is None
-        else read.positions(adata.obs_names, cells, "cells")
-    )
-    if len(rows) > 48:
-        raise ValueError(f"{len(rows)} cells are too many to draw; choose at most 48.")
-    fit = sample.whole_fit.subset(rows, columns)
-    variant, priors, rescaling = fit.variant, fit.params["priors"], fit.mean_capture / fit.prior_scale
-
-    def p_prior(p: np.ndarray) -> np.ndarray:  # carried from the scale of the fit to the stored one
-        fitted = expit(logit(p) + np.log(rescaling))
-        return stats.beta.pdf(fitted, *priors["p"]) * fitted * (1 - fitted) / (p * (1 - p))
-
-    plots: list[tuple[str, str, list[Any], Density | None]] = []
-    if variant.shared_p:
-        plots.append(("all genes", "p", [_beta(fit.p[0], fit.p_sd[0])], p_prior))
-    for j, name in enumerate(sample.names(columns)):
-        of_groups = [fit.genes.r_distribution(fit.genes.r[j, k], fit.genes.r_sd[j, k]) for k in range(len(fit.groups))]
-        plots.append((name, "r", of_groups, stats.gamma(priors["r"][0], scale=1 / priors["r"][1]).pdf))
-        if not variant.shared_p:
-            plots.append((name, "p", [_beta(fit.p[j], fit.p_sd[j])], None))
-        if variant.zero_inflated:
-            plots.append(
-                (name, "gate", [_beta(fit.genes.gate[j], fit.genes.gate_sd[j])], stats.beta(*priors["gate"]).pdf)
-            )
-    if fit.capture_prior is not None:
-        prior = partial(stats.beta.pdf, a=fit.capture_prior[0], b=fit.capture_prior[1], scale=rescaling)
-        for name, a, b in zip(adata.obs_names[rows], *capture_beta(fit), strict=True):
-            plots.append((name, "capture", [stats.beta(a, b)], prior))
-
-    figure, axes = style.panels(len(plots), 3, (3.4, 2.5))
-    for ax, (title, label, posteriors, density) in zip(axes, plots, strict=True):
-        _draw_densities(ax, posteriors, density)
-        ax.set(xlabel=label, ylabel="relative density")
+    rows = read.positions(adata, "obs", cells)
+    if cells is None:
+        rows = np.unique(sample.rows[[sample.depth.total.argmin(), sample.depth.total.argmax()]])
+    if len(rows) > MOST_PANELS:
+        raise ValueError(f"{len(rows)} cells are too many to draw; choose at most {MOST_PANELS}.")
+    gene_names, cell_names = sample.names(columns), read.names(adata, "obs")[rows]
+    marginals = list(sample.whole_fit.subset(rows, columns).marginals())
+    figure, axes = style.panels(len(marginals), 3, (3.4, 2.5))
+    for ax, (parameter, posteriors, prior, gene, cell) in zip(axes, marginals, strict=True):
+        _draw_densities(ax, list(posteriors.values()), prior)
+        ax.set(xlabel=parameter, ylabel="relative density")
+        title = gene_names[gene] if gene is not None else "all genes" if cell is None else cell_names[cell]
         ax.set_title(title, **style.PLAIN)
     style.legend(axes[0], loc="upper center", ncols=2)
-    if len(fit.groups) > 1:
-        lines = axes[1].lines[: len(fit.groups)]
-        style.legend(
-            axes[min(2, len(axes) - 1)], lines, fit.groups, loc="upper left", bbox_to_anchor=(1, 1), fontsize="x-small"
-        )
+    for ax, marginal in zip(axes, marginals, strict=True):
+        if len(groups := list(marginal.posteriors)) > 1:
+            outside: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "fontsize": "x-small"}
+            style.legend(axes[min(2, len(axes) - 1)], ax.lines[: len(groups)], groups, **outside)
+            break
     return style.finish(figure, show)
 
 
-@style.documented
+@documented
 def compare(table: pd.DataFrame, *, ax: Axes | None = None, show: bool | None = None) -> Axes | None:
     """Plot how far each model falls short of the best on held-out cells, with two standard errors.
 
@@ -167,12 +138,7 @@ def draw_elbo(fit: Fit, ax: Axes | None) -> Axes:
     return ax
 
 
-def _beta(mean: float, sd: float) -> Any:
-    size = max(mean * (1 - mean) / sd**2 - 1, 0.1)
-    return stats.beta(mean * size, (1 - mean) * size)
-
-
-def _draw_densities(ax: Axes, posteriors: list[Any], prior: Density | None) -> None:
+def _draw_densities(ax: Axes, posteriors: list[Any], prior: Callable[[np.ndarray], np.ndarray] | None) -> None:
     grids = [np.linspace(posterior.ppf(1e-4), posterior.isf(1e-4), 201)[1:-1] for posterior in posteriors]
     for k, (posterior, x) in enumerate(zip(posteriors, grids, strict=True)):
         ax.plot(x, _peaked(posterior.pdf(x)), label="posterior" if k == 0 else None, **style.series_style(k))

@@ -8,12 +8,14 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .. import _input as read
-from .._counts import open_counts
-from .._fit import Fit
-from .._goodness import goodness
-from .._store import fitted_counts, read_fit, stored_goodness
+from .._analysis._goodness import Goodness, goodness
+from .._anndata import _reading as read
+from .._anndata._depths import recorded_counts
+from .._anndata._schema import read_fields
+from .._anndata._store import read_fit
+from .._counts import open_counts, rounded_up
 
+MOST_PANELS = 48
 MOST_CELLS = 20_000
 
 
@@ -31,32 +33,33 @@ class Sample:
     layer: str | None = None
 
     def __post_init__(self) -> None:
-        self.whole_fit = read_fit(self.adata, self.key)
-        if not self.whole_fit.real_cells.any() or not self.whole_fit.genes.fitted.any():
+        self.whole_fit, self.whole_depth = read_fit(self.adata, self.key)
+        real = self.whole_depth.total >= self.whole_fit.depth_floor
+        if not real.any() or not self.whole_fit.fitted.any():
             raise ValueError("There is nothing to plot: the object has no fitted genes, or only near-empty cells.")
-        self.rows = some(np.flatnonzero(self.whole_fit.real_cells), MOST_CELLS)
-        self.fit: Fit = self.whole_fit.subset(self.rows)
+        self.rows = some(np.flatnonzero(real), MOST_CELLS)
+        self.fit, self.depth = self.whole_fit.subset(self.rows), self.whole_depth.subset(self.rows)
 
     @cached_property
     def counts(self) -> sparse.csr_array:
-        with fitted_counts(self.adata, self.whole_fit, self.layer) as counts:
-            return counts.take(self.rows)
+        return rounded_up(recorded_counts(self.adata, self.whole_depth, self.layer).counts.take(self.rows))
 
     @cached_property
     def goodness(self) -> pd.DataFrame:
-        return goodness(open_counts(self.counts), self.fit).genes
+        result = goodness(open_counts(self.counts), self.fit, np.ones(len(self.rows), dtype=bool))
+        return pd.DataFrame(result.columns("var").named | (result.moments or {}))
 
     @cached_property
     def misfits(self) -> pd.DataFrame:
         """The goodness of fit that was stored, which covers all cells, or else the sample's."""
-        stored = stored_goodness(self.adata, self.key)
-        return self.goodness if stored is None else stored.reset_index(drop=True)
+        stored = Goodness(**read_fields(self.adata, Goodness, self.key, {})).columns("var").named
+        return pd.DataFrame(stored) if {"misfit", "misfit_fdr"} <= stored.keys() else self.goodness
 
     @cached_property
     def expressed(self) -> np.ndarray:
         """Positions of the fitted genes that have molecules, from the most expressed down."""
-        order = np.argsort(-np.nan_to_num(self.fit.gene_share), kind="stable")
-        return order[: max(np.count_nonzero(self.fit.gene_share > 0), 1)]
+        order = np.argsort(-np.nan_to_num(self.fit.share), kind="stable")
+        return order[: max(np.count_nonzero(self.fit.share > 0), 1)]
 
     def worst(self, n: int) -> np.ndarray:
         """Return the positions of up to `n` genes that misfit significantly, the worst first."""
@@ -65,7 +68,7 @@ class Sample:
 
     def typical(self, n: int) -> np.ndarray:
         """Return the positions of `n` genes that span the well-measured range of expression."""
-        share = self.fit.gene_share[self.expressed]
+        share = self.fit.share[self.expressed]
         targets = (
             np.geomspace(share[0], max(share[min(len(share) - 1, 1000)], share[0] / 100), n) if share[0] else share
         )
@@ -73,12 +76,12 @@ class Sample:
 
     def chosen(self, genes: read.Selection) -> np.ndarray:
         """Return the positions of the user's genes."""
-        columns = read.positions(self.adata.var_names, genes, "genes")
-        if len(outside := columns[~self.fit.genes.fitted[columns]]):
-            raise ValueError(f"{list(self.adata.var_names[outside])} were not fitted.")
-        if len(columns) > 48:
-            raise ValueError(f"{len(columns)} genes are too many to draw; choose at most 48.")
+        columns = read.positions(self.adata, "var", genes)
+        if len(outside := columns[~self.fit.fitted[columns]]):
+            raise ValueError(f"{self.names(outside)} were not fitted.")
+        if len(columns) > MOST_PANELS:
+            raise ValueError(f"{len(columns)} genes are too many to draw; choose at most {MOST_PANELS}.")
         return columns
 
     def names(self, columns: np.ndarray) -> list[str]:
-        return list(self.adata.var_names[columns])
+        return list(read.names(self.adata, "var")[columns])

@@ -1,8 +1,7 @@
 """What all plots share: colours, figures, and the user's text kept as text."""
 
-from collections.abc import Callable, Sequence
-from textwrap import indent
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from matplotlib import pyplot as plt
@@ -11,6 +10,8 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from scanpy import settings
+
+T = TypeVar("T")
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, YELLOW = PALETTE = (
@@ -24,25 +25,6 @@ BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, YELLOW = PALETTE = (
 )
 GREY, PALE_BLUE = "#6E6E6E", "#BBD9EE"
 PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
-
-_PARAMETERS = {
-    "adata": "A fitted object.",
-    "layer": "The layer that holds the counts, if they have moved since the fit.",
-    "key": "The key of the fit.",
-    "ax": "The axes to draw in; by default those of a new figure.",
-    "show": "Whether to show the plot, and so return nothing; by default `sc.settings.autoshow`.",
-}
-
-
-def documented[F: Callable[..., Any]](function: F) -> F:
-    """Fill in the descriptions of the usual parameters, wherever the docstring has their names in braces."""
-    lines = (function.__doc__ or "").splitlines()
-    for i, line in enumerate(lines):
-        if line.strip().startswith("{"):
-            entries = "\n".join(f"{name}\n    {_PARAMETERS[name]}" for name in line.strip(" {}").split(", "))
-            lines[i] = indent(entries, line[: line.index("{")])
-    function.__doc__ = "\n".join(lines)
-    return function
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -58,7 +40,7 @@ def panels(n: int, n_columns: int, size: tuple[float, float]) -> tuple[Figure, l
     return figure, [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(n)]
 
 
-def finish[T](result: T, show: bool | None) -> T | None:
+def finish(result: T, show: bool | None) -> T | None:
     """Show the plot or return it, as Scanpy does."""
     if settings.autoshow if show is None else show:
         plt.show()

@@ -1,48 +1,52 @@
 """The `log1p` output as a drop-in for Scanpy's log-normalisation."""
 
+from typing import Any
+
 import numpy as np
 from anndata import AnnData
 
-from .. import _input as read
-from .. import _messages as messages
-from .._commit import commit
-from .._counts import Counts, NotCountsError, Summary, open_counts
-from .._depth import default_reference_depth
-from .._fit import Depths, Fit
-from .._options import positive
-from .._outputs import sparse_output
-from .._statistics import cell_totals
-from .._store import NoFitError, check_target, normalisation_changes, read_fit, require_fitted_totals
+from .._anndata import _reading as read
+from .._anndata._commit import Key, X, check_target, writable
+from .._anndata._depths import depth_values, measure
+from .._anndata._ledger import Ledger
+from .._anndata._locating import counts_layer, normalising_keys
+from .._anndata._replacing import home_for_x
+from .._anndata._schema import X_UNITS, has_fit, layer_keys
+from .._anndata._store import NoFitError, read_fit
+from .._base import _messages as messages
+from .._base._checks import positive
+from .._base._docs import documented
+from .._normalise._layers import SPARSE, sparse_output
+from .._normalise._reference import default_reference_depth
 
 
+@documented
 def normalize(
     adata: AnnData,
     *,
     reference_depth: float | None = None,
     layer: str | None = None,
-    mask_var: np.ndarray | str | None = None,
+    mask_var: read.Mask = None,
     key_added: str = "nbvcp",
     copy: bool = False,
 ) -> AnnData | None:
     """Replace `X` by the log count that each cell would show, on average, at one reference depth.
 
     This takes the place of `sc.pp.normalize_total` and `sc.pp.log1p`. It fits no model, and gives the same values as
-    the `log1p` output of :func:`~nbvcp.tl.nbvcp`; if the object holds a fit, with that fit's totals and reference.
+    the `log1p` output of :func:`~nbvcp.tl.nbvcp`. Sparse layers of an earlier fit are brought to the same units.
 
     Parameters
     ----------
     adata
         Raw UMI counts, in memory or in a Dask array.
     reference_depth
-        The total, in UMIs, to which every cell is brought. By default one that 90% of cells reach.
-    layer
-        The layer that holds the counts, if `X` does not.
+        The total, in UMIs, to which every cell is brought. By default one that 90% of these cells reach, or that of
+        a fit or projection of exactly these cells.
     mask_var
         The genes that count in each cell's total, as in :func:`~nbvcp.tl.nbvcp`. All features are normalised.
     key_added
         The prefix of the columns in `obs`.
-    copy
-        Return a changed copy, and leave `adata` alone.
+    {layer, copy}
 
     Returns
     -------
@@ -51,7 +55,7 @@ def normalize(
     `X`
         The log counts, sparse.
     `layers["counts"]`
-        The counts that `X` held. Different data under that name are never overwritten.
+        The counts that `X` held, where all functions find them. Different data under that name are never overwritten.
     `obs["nbvcp_total"]`, `obs["nbvcp_reference_depth"]`, `obs["nbvcp_X_reference_depth"]`
         Each cell's total, and the reference. The last column outlasts later fits.
     `uns["log1p"]`
@@ -65,79 +69,50 @@ def normalize(
     >>> adata.X.dtype, adata.layers["counts"].dtype
     (dtype('float32'), dtype('int32'))
     """
-    if reference_depth is not None:
-        positive(reference_depth, "reference_depth")
-    with read.reading_counts(adata, layer) as counts:
-        check_target(adata, key_added)
-        if adata.isbacked:
-            raise ValueError(
-                "`X` of a backed object cannot be replaced: use `anndata.experimental.read_lazy` or `.to_memory()`."
-            )
-        start = messages.info(f"normalising {adata.n_obs:,} cells")
-        fit = _usable_fit(adata, key_added)
-        mask = fit.genes.fitted if fit and mask_var is None else read.gene_mask(adata, mask_var)
-        totals = cell_totals(counts, mask)
-    read.require_molecules(totals)
-    keep_x = _must_keep_x(adata, layer, counts)
-    if fit:
-        if reference_depth not in (None, fit.reference_depth) or (mask != fit.genes.fitted).any():
-            raise ValueError(
-                f"The fit under {key_added!r} has fixed the genes and a reference of {fit.reference_depth:,.0f} UMIs. "
-                "Pass another `key_added`, or fit again."
-            )
-        require_fitted_totals(fit, totals)
-        depths = fit.depths
-    else:
-        reference = np.full(adata.n_obs, float(reference_depth or default_reference_depth(totals)))
-        depths = Depths(totals, reference, seed=np.zeros(adata.n_obs, dtype=np.uint32))
-
-    changes = normalisation_changes(adata, key_added, depths, keep_fit=bool(fit))
-    if stale := [name for name in changes["layers"] if name in adata.layers]:
-        messages.warn(f"Removing the layers {stale}, whose fit no longer covers this object. Fit again to renew them.")
-    if fit and "layer" not in fit.params:  # the fit's counts are about to leave X
-        changes["uns"][key_added] = {**adata.uns[key_added], "params": fit.params | {"layer": layer or "counts"}}
-    changes["layers"][None] = sparse_output("log1p", counts, depths)  # the layer named None is X
-    target = adata.copy() if copy or adata.is_view else adata  # a view's X belongs to its parent
-    if keep_x:
-        changes["layers"]["counts"] = target.X
-    commit(target if copy else adata, changes)
-    where = f"the counts are in layers[{layer or 'counts'!r}]"
-    messages.finished(start, f"X holds log counts at {depths.reference[0]:,.0f} UMIs; {where}")
-    return target if copy else None
-
-
-def _usable_fit(adata: AnnData, key: str) -> Fit | None:
-    """Return the stored fit, unless there is none, or only the remains that `concat` or `.raw` leave."""
+    layer, key = counts_layer(adata, layer), key_added
+    reference = None if reference_depth is None else positive(reference_depth, "reference_depth")
+    check_target(adata, key)
+    if adata.isbacked:
+        raise ValueError("`X` of a backed object cannot be replaced: use `read_lazy` or `.to_memory()`.")
+    ledger = Ledger(adata)
+    if ("layers", layer) in ledger.owned(key):
+        raise ValueError(f"The counts in layer {layer!r} would be overwritten: choose another `key_added`.")
+    start = messages.info(f"normalising {adata.n_obs:,} cells")
     try:
-        return read_fit(adata, key)
+        fit, of_fit = read_fit(adata, key)
     except NoFitError:
-        return None
+        fit, of_fit = None, None
+    statistics, depth, as_fitted = measure(adata, layer, read.gene_mask(adata, mask_var), of_fit)
+    if reference is None and as_fitted and fit and fit.n_cells == adata.n_obs:
+        reference = depth.reference[0]
+    depth = depth.at(reference or default_reference_depth(depth.total))
+    home = home_for_x(adata, layer, ~depth.genes)
 
+    renewed = {
+        name: entry for name, entry in zip(SPARSE, layer_keys(key, SPARSE), strict=True) if entry in ledger.owned(key)
+    }
+    if of_fit and as_fitted:
+        renewed = {} if np.array_equal(depth.reference, of_fit.reference) else renewed
+    else:
+        depth = depth.seeded(np.random.default_rng(0)) if renewed else depth.changed(seed=None, gene_seed=None)
+    values: dict[Key, Any] = {entry: sparse_output(name, statistics.counts, depth) for name, entry in renewed.items()}
+    if has_fit(adata, key):
+        if fit and not as_fitted:
+            messages.warn(
+                f"The fit under {key!r} is of other counts or genes. Its results stay, but it must be redone for use."
+            )
+        changed = {"reference_depth": float(depth.reference[0])} if as_fitted else {"outdated": True}
+        values["uns", key] = {**adata.uns[key], **changed}
 
-def _must_keep_x(adata: AnnData, layer: str | None, counts: Counts) -> bool:
-    """Tell whether `X` holds counts that no layer has, and so must go to `layers["counts"]`."""
-    if layer is not None:
-        if adata.X is None or not read.holds_counts(adata.X):
-            return False
-        counts = open_counts(adata.X)
-    copies = ["counts"] if layer is None else [name for name in dict(adata.layers) if name is not None]
-    if any(name in adata.layers and _same_counts(counts, open_counts(adata.layers[name])) for name in copies):
-        return False
-    if "counts" in adata.layers:
-        raise ValueError(
-            '`layers["counts"]` differs from `X`, and one of the two would be lost. Rename that layer, so that '
-            "the counts in `X` can take its place."
-        )
-    return True
-
-
-def _same_counts(first: Counts, second: Counts) -> bool:
-    """Compare by a random projection of each row, which works for any pair of containers and is exact in integers."""
-    direction = np.random.default_rng(0).integers(2**62, size=first.shape[1])
-    try:
-        projections = [
-            counts.reduce(lambda block: Summary({"x": block @ direction}, {})).cells["x"] for counts in (first, second)
-        ]
-    except NotCountsError:
-        return False
-    return np.array_equal(*projections)
+    for notes in ledger.notes.values():  # records of the counts in X follow them to their layer
+        notes.update({"layer": home} if home and notes.get("layer", "") is None else {})
+    values |= depth_values(ledger, key, depth.changed(layer=layer or home), made_x=True)
+    values["obs", key + X_UNITS], ledger.notes[key]["x_from"] = depth.reference, layer or home
+    others: dict[Key, Any] = {("obs", other + X_UNITS): None for other in normalising_keys(adata) if other != key}
+    others |= {X: sparse_output("log1p", statistics.counts, depth), ("uns", "log1p"): {"base": None}}
+    target = writable(adata, copy=copy)
+    if home and home not in target.layers:
+        others["layers", home] = target.X
+    ledger.write(target, key, values, others)
+    messages.finished(start, f"X holds log counts at {depth.reference[0]:,.0f} UMIs, from layers[{layer or home!r}]")
+    return target if copy else None

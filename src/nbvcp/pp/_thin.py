@@ -5,21 +5,27 @@ from functools import partial
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 
-from .. import _input as read
-from .. import _messages as messages
-from .._commit import commit
-from .._counts import Counts
-from .._options import Seed, one_of, probabilities
-from .._outputs import deal, draw_seeds, resample
-from .._statistics import cell_totals
-from .._store import check_target, read_fit
+from .._anndata import _reading as read
+from .._anndata._commit import check_target, writable
+from .._anndata._depths import recorded_counts
+from .._anndata._ledger import Ledger
+from .._anndata._locating import counts_layer, reading_counts, refuse_half_filled
+from .._anndata._store import read_fit
+from .._base import _messages as messages
+from .._base._checks import Seed, one_of, probabilities
+from .._base._docs import documented
+from .._counts import Counts, per_entry, scan
+from .._models import Fit
+from .._normalise._resampling import deal, draw_seeds, resample
 
 
+@documented
 def thin(
     adata: AnnData,
-    capture: float | np.ndarray | str,
+    capture: float | np.ndarray | pd.Series | str,
     *,
     layer: str | None = None,
     rng: Seed = 0,
@@ -33,15 +39,10 @@ def thin(
     adata
         Raw UMI counts.
     capture
-        One probability, or one for each cell, as an array or a column of `obs`.
-    layer
-        The layer that holds the counts, if `X` does not.
-    rng
-        Seeds the draws.
+        One probability, or one for each cell, as an array, a Series or a column of `obs`.
     key_added
-        The layer to write. It cannot be that of the counts.
-    copy
-        Return a changed copy, and leave `adata` alone.
+        The layer to write. It cannot be one of yours.
+    {layer, rng, copy}
 
     Returns
     -------
@@ -55,17 +56,15 @@ def thin(
     >>> round(float(adata.layers["thinned"].sum() / adata.X.sum()), 2)
     0.25
     """
-    with read.reading_counts(adata, layer) as counts:
-        _check_names(adata, [key_added], layer, copy=copy)
-        given = read.column(adata, "obs", capture, "capture") if isinstance(capture, str) else capture
-        kept = probabilities(given, adata.n_obs, "capture")
-        start = messages.info(f"thinning {adata.n_obs:,} cells")
-        cell_seed, gene_seed = _seeds(counts, rng, "thin")
-    draw = partial(resample, gene_seed=gene_seed)
-    thinned = counts.sparse_layer(draw, kept, cell_seed, dtype=np.int32)
-    return _write(adata, {key_added: thinned}, copy=copy, start=start)
+    layer = counts_layer(adata, layer)
+    kept = probabilities(read.aligned(adata, "obs", capture, "capture"), adata.n_obs, "capture")
+    start = messages.info(f"thinning {adata.n_obs:,} cells")
+    counts, cell_seed, gene_seed = _prepare(adata, layer, key_added, "thin", [key_added], rng, copy=copy)
+    thinned = counts.sparse_layer(partial(resample, gene_seed=gene_seed), kept, cell_seed, dtype=np.int32)
+    return _write(adata, f"{key_added}/thin", {key_added: thinned}, copy=copy, start=start)
 
 
+@documented
 def split(
     adata: AnnData,
     fractions: Sequence[float] = (0.5, 0.5),
@@ -88,16 +87,11 @@ def split(
     method
         Binomial folds are independent given each cell's expression. Dirichlet-multinomial folds use the fitted `r`,
         and are independent given only capture (and group, and gate), where the model holds.
-    layer
-        The layer that holds the counts, if `X` does not.
-    rng
-        Seeds the draws.
     key
         The key of the fit, for the Dirichlet-multinomial method. Features outside it are split binomially.
     key_added
         The prefix of the layers.
-    copy
-        Return a changed copy, and leave `adata` alone.
+    {layer, rng, copy}
 
     Returns
     -------
@@ -116,38 +110,44 @@ def split(
     shares = np.asarray(fractions, dtype=float)
     if shares.ndim != 1 or len(shares) < 2 or not (shares > 0).all() or not np.isclose(shares.sum(), 1):
         raise ValueError(f"`fractions` must be two or more positive numbers that sum to 1, not {fractions!r}.")
-    fit = None if method == "binomial" else read_fit(adata, key)
-    layer = layer if fit is None else fit.layer(layer)
-    names = [f"{key_added}_{fold}" for fold in range(len(shares))]
-    with read.reading_counts(adata, layer) as counts:
-        stale: list[str] = []
-        while (name := f"{key_added}_{len(names) + len(stale)}") in dict(adata.layers):
-            stale.append(name)
-        _check_names(adata, names + stale, layer, copy=copy)
-        start = messages.info(f"splitting {adata.n_obs:,} cells")
-        cell_seed, gene_seed = _seeds(counts, rng, "split")
-    r = np.full((adata.n_vars, 1), np.nan) if fit is None else fit.genes.r
-    group = np.zeros(adata.n_obs, dtype=np.int64) if fit is None else fit.cells.group
-    draw = partial(deal, gene_seed=gene_seed, r=r, shares=shares)
-    folds = [counts.sparse_layer(partial(draw, fold=k), cell_seed, group, dtype=np.int32) for k in range(len(names))]
-    return _write(adata, dict(zip(names, folds, strict=True)) | dict.fromkeys(stale), copy=copy, start=start)
+    fit = None
+    if method != "binomial":
+        fit, depth = read_fit(adata, key)
+        recorded_counts(adata, depth, layer)
+        layer = depth.layer if layer is None else layer
+    layer, names = counts_layer(adata, layer), [f"{key_added}_{fold}" for fold in range(len(shares))]
+    start = messages.info(f"splitting {adata.n_obs:,} cells")
+    counts, cell_seed, gene_seed = _prepare(adata, layer, key_added, "split", names, rng, copy=copy)
+    folds = {}
+    for fold, name in enumerate(names):
+        draw = partial(deal, gene_seed=gene_seed, shares=shares, fold=fold)
+        work = (draw,) if fit is None else fit.by_block(partial(_with_fitted_r, draw))
+        folds[name] = counts.sparse_layer(*work, cell_seed, dtype=np.int32)
+    return _write(adata, f"{key_added}/split", folds, copy=copy, start=start)
 
 
-def _check_names(adata: AnnData, names: list[str], layer: str | None, *, copy: bool) -> None:
-    for name in names:
-        check_target(adata, name, copy=copy)
-        if name in (layer, "counts"):
-            raise ValueError(f"The counts in layer {name!r} would be overwritten: choose another `key_added`.")
+def _with_fitted_r(draw: Any, block: Any, fit: Fit, cell_seed: np.ndarray) -> np.ndarray:
+    return draw(block, cell_seed, r=fit.distribution(per_entry(block, np.arange(block.shape[0])), block.indices).r)
 
 
-def _seeds(counts: Counts, rng: Seed, purpose: str) -> tuple[np.ndarray, np.ndarray]:
-    """Draw seeds, from a pass that also checks the counts."""
-    totals = cell_totals(counts, np.ones(counts.shape[1], dtype=bool))
-    return draw_seeds(np.random.default_rng(rng), totals, counts.shape[1], purpose)
+def _prepare(
+    adata: AnnData, layer: str | None, key: str, tool: str, names: list[str], rng: Seed, *, copy: bool
+) -> tuple[Counts, np.ndarray, np.ndarray]:
+    """Check the layers to be written and the counts, and draw the cells' and the genes' seeds."""
+    check_target(adata, key, copy=copy)
+    ledger, keys = Ledger(adata), {("layers", name) for name in names}
+    if "counts" in names or ("layers", layer) in keys | ledger.owned(f"{key}/{tool}"):
+        raise ValueError(f"The counts in layer {layer or 'counts'!r} would be overwritten: choose another `key_added`.")
+    ledger.check(f"{key}/{tool}", keys)
+    with reading_counts(adata, layer) as counts:
+        totals = scan(counts, np.ones(adata.n_vars, dtype=bool)).totals
+    if layer is not None and not totals.all():
+        refuse_half_filled(adata, layer)
+    return counts, *draw_seeds(np.random.default_rng(rng), totals, adata.n_vars, tool)
 
 
-def _write(adata: AnnData, layers: dict[str, Any], *, copy: bool, start: Any) -> AnnData | None:
-    target = adata.copy() if copy else adata
-    commit(target, {"layers": layers})
-    messages.finished(start, f"added layers: {', '.join(name for name, value in layers.items() if value is not None)}")
+def _write(adata: AnnData, owner: str, layers: dict[str, Any], *, copy: bool, start: Any) -> AnnData | None:
+    ledger, target = Ledger(adata), writable(adata, copy=copy)
+    values = dict.fromkeys(ledger.owned(owner)) | {("layers", name): layer for name, layer in layers.items()}
+    messages.finished(start, f"added{ledger.write(target, owner, values)}")
     return target if copy else None

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .. import _input as read
-from .. import _messages as messages
-from .._counts import open_counts
-from .._depth import depth_floor
-from .._inference import import_jax
-from .._inference._predictive import log_predictive, population_prior
-from .._options import Seed, Variant, check_fit_options, positive, whole
-from .._statistics import cell_totals, scan
+from .._analysis._comparison import held_out_scores
+from .._anndata import _reading as read
+from .._anndata._depths import depth_of_x, measure
+from .._anndata._locating import counts_layer
+from .._base import _messages as messages
+from .._base._checks import Seed, positive, whole
+from .._models import Plan
+from .._normalise._reference import depth_floor
 
 _LEAST_CELLS = 10
 
@@ -24,7 +24,7 @@ def compare(
     models: Mapping[str, Mapping[str, Any]],
     *,
     layer: str | None = None,
-    mask_var: np.ndarray | str | None = None,
+    mask_var: read.Mask = None,
     held_out: float = 0.2,
     max_cells: int = 20_000,
     rng: Seed = 0,
@@ -72,75 +72,30 @@ def compare(
     >>> table.index[0]
     'own p'
     """
-    import_jax()
-    from .._inference._infer import infer
-
     if not isinstance(models, Mapping) or not models:
         raise TypeError('`models` must map names to arguments, as in {"default": {}, "own p": {"shared_p": False}}.')
     plans = {name: _plan(name, arguments) for name, arguments in models.items()}
     if positive(held_out, "held_out") >= 1:
         raise ValueError("`held_out` must be a share below 1.")
-    generator = np.random.default_rng(rng)
-    with read.reading_counts(adata, layer) as counts:
-        labels = {
-            variant.groupby: read.group_labels(adata, variant.groupby)[0]
-            for variant, *_ in plans.values()
-            if variant.groupby
-        }
-        start = messages.info(f"comparing {len(plans)} models")
-        mask = read.gene_mask(adata, mask_var)
-        totals = cell_totals(counts, mask)
-    read.require_molecules(totals)
-    rows = np.sort(
-        generator.permutation(np.flatnonzero(totals >= depth_floor(totals)))[: whole(max_cells, "max_cells")]
-    )
+    layer, generator = counts_layer(adata, layer), np.random.default_rng(rng)
+    labels = {name: read.group_labels(adata, plan.label_column) for name, plan in plans.items()}
+    start = messages.info(f"comparing {len(plans)} models")
+    statistics, depth, _ = measure(adata, layer, read.gene_mask(adata, mask_var), depth_of_x(adata))
+    real = np.flatnonzero((depth.total >= depth_floor(depth.total)) & (statistics.totals > 0))
+    rows = np.sort(generator.permutation(real)[: whole(max_cells, "max_cells")])
     testing = generator.permutation(len(rows)) < held_out * len(rows)
-    needed = max(_LEAST_CELLS, *(variant.n_components or 1 for variant, *_ in plans.values()))
-    if testing.sum() < 2 or (~testing).sum() < needed:
-        raise ValueError(f"{len(rows)} cells are too few: {needed} are needed to fit, and 2 to hold out.")
-    sample = counts.take(rows)
-    train, test = open_counts(sample[~testing]), open_counts(sample[testing])
-    of_train, of_test, seed = scan(train, mask), scan(test, mask), generator.integers(2**32)
-
-    scores, table = {}, {}
-    for name, (variant, priors, svi) in plans.items():
-        group = labels.get(variant.groupby or "", np.zeros(adata.n_obs, dtype=np.int64))[rows[~testing]]
-        fit = infer(
-            train,
-            of_train,
-            mask,
-            variant,
-            group=np.unique(group, return_inverse=True)[1],
-            priors=priors,
-            options=svi,
-            rng=np.random.default_rng(seed),
-            progress=messages.talkative(),
-        )
-        n_groups = len(fit.group_weights)
-        prior = population_prior(fit.cells, n_groups) if variant.variable_capture else None
-        scores[name] = log_predictive(test, of_test, fit.genes, prior, fit.group_weights)
-        per_gene = n_groups + (not variant.shared_p) + variant.zero_inflated
-        others = variant.shared_p + n_groups * (1 + variant.variable_capture) - 1
-        table[name] = {"n_parameters": per_gene * mask.sum() + others, "converged": fit.converged}
-        if not fit.converged:
-            messages.warn(f"The fit of {name!r} did not converge: give it `svi=nv.SVIOptions(max_steps=...)`.")
-    result = _ranking(pd.DataFrame(scores), pd.DataFrame.from_dict(table, orient="index"))
-    messages.finished(start, f"chose {result.index[0]!r}")
-    return result
+    if testing.sum() < 2 or (~testing).sum() < _LEAST_CELLS:
+        raise ValueError(f"{len(rows)} cells are too few: {_LEAST_CELLS} are needed to fit, and 2 to hold out.")
+    sample, labels = statistics.counts.take(rows, depth.genes), {name: of.of(rows) for name, of in labels.items()}
+    table = held_out_scores(sample, testing, plans, labels, int(generator.integers(2**32)))
+    for name in table.index[~table["converged"]]:
+        messages.warn(f"The fit of {name!r} did not converge: give it `svi=nv.SVIOptions(max_steps=...)`.")
+    messages.finished(start, f"chose {table.index[0]!r}")
+    return table
 
 
-def _plan(name: str, arguments: Mapping[str, Any]) -> tuple[Variant, Any, Any]:
-    allowed = [*Variant.__dataclass_fields__, "priors", "svi"]
+def _plan(name: str, arguments: Mapping[str, Any]) -> Plan:
+    allowed = list(Plan.__dataclass_fields__)
     if not isinstance(arguments, Mapping) or set(arguments) - set(allowed):
         raise TypeError(f"Model {name!r} must be a dictionary with keys from {allowed}, not {arguments!r}.")
-    variant = Variant(**{key: value for key, value in arguments.items() if key not in ("priors", "svi")})
-    return variant, *check_fit_options(variant, arguments.get("priors"), arguments.get("svi"))
-
-
-def _ranking(scores: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
-    differences = scores.sub(scores[scores.mean().idxmax()], axis=0)
-    columns = {"log_predictive": scores.mean(), "difference": differences.mean(), "difference_se": differences.sem()}
-    table = pd.DataFrame(columns).join(facts).sort_values("log_predictive", ascending=False, kind="stable")
-    tied = table[table["difference"] >= -2 * table["difference_se"]]
-    table["chosen"] = table.index == tied["n_parameters"].idxmin()
-    return table.sort_values("chosen", ascending=False, kind="stable").rename_axis("model")
+    return Plan.of(**arguments)

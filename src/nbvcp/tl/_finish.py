@@ -1,29 +1,32 @@
 """The last step of a fit or a projection."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 import numpy as np
 from anndata import AnnData
 
-from .. import _messages as messages
-from .._counts import Counts
-from .._fit import Fit
-from .._layers import build_layer
-from .._store import write_fit
+from .._analysis._layers import build_layer
+from .._anndata._commit import Key, writable
+from .._anndata._depths import Measured
+from .._anndata._store import write_fit
+from .._base import _messages as messages
+from .._models import Fit
 
 
 def finish(
-    adata: AnnData, counts: Counts, fit: Fit, outputs: list[str], *, key_added: str, copy: bool, start: datetime
+    adata: AnnData, key: str, fit: Fit, measured: Measured, *, copy: bool, start: datetime, inputs: Iterable[Key]
 ) -> AnnData | None:
     """Build the layers, then write everything at once."""
-    if capped := np.count_nonzero(fit.cells.relative_capture * fit.mean_capture > 1):
+    statistics, depth, made_x = measured
+    if capped := np.count_nonzero(fit.relative_capture * fit.mean_capture > 1):
         messages.warn(
             f"At a mean capture of {fit.mean_capture:.3g}, {capped:,} of {adata.n_obs:,} cells would have a capture "
             "above 1, and are capped at 1. Of the layers, this affects only `denoised`."
         )
-    layers = {name: build_layer(name, counts, fit) for name in outputs}
-    target = adata.copy() if copy else adata
-    added = write_fit(target, key_added, fit, layers)
+    layers = {name: build_layer(name, statistics.counts, depth, fit) for name in fit.params["outputs"]}
+    target = writable(adata, copy=copy)
+    added = write_fit(target, key, fit, depth, layers, made_x=made_x, inputs=inputs)
     scale = f"mean capture {fit.mean_capture:.3g} ({fit.capture_scale})"
-    messages.finished(start, f"log counts at {fit.reference_depth:,.0f} UMIs, {scale}; added{added}")
+    messages.finished(start, f"log counts at {depth.reference[0]:,.0f} UMIs, {scale}; added{added}")
     return target if copy else None

@@ -2,12 +2,17 @@
 
 from anndata import AnnData
 
-from .. import _messages as messages
-from .._commit import commit
-from .._goodness import goodness
-from .._store import GOODNESS_OF_GENES, check_target, fitted_counts, prefixed, read_fit
+from .._analysis._goodness import goodness
+from .._anndata._commit import check_target, writable
+from .._anndata._depths import recorded_counts
+from .._anndata._ledger import Ledger
+from .._anndata._schema import values_of
+from .._anndata._store import read_fit
+from .._base import _messages as messages
+from .._base._docs import documented
 
 
+@documented
 def goodness_of_fit(
     adata: AnnData, *, layer: str | None = None, key: str = "nbvcp", copy: bool = False
 ) -> AnnData | None:
@@ -19,12 +24,9 @@ def goodness_of_fit(
     ----------
     adata
         A fitted object that still holds its counts.
-    layer
-        The layer that holds the counts, if they have moved since the fit.
     key
         The key of the fit, and the prefix of what is written.
-    copy
-        Return a changed copy, and leave `adata` alone.
+    {layer, copy}
 
     Returns
     -------
@@ -49,16 +51,11 @@ def goodness_of_fit(
     >>> int((adata.var["nbvcp_misfit_fdr"] < 0.05).sum())
     0
     """
-    fit = read_fit(adata, key)
+    fit, depth = read_fit(adata, key)
     check_target(adata, key, copy=copy)
     start = messages.info("scoring goodness of fit")
-    with fitted_counts(adata, fit, layer) as counts:
-        genes, cell_score = goodness(counts, fit)
-    target = adata.copy() if copy else adata
-    var = {name: genes[name].to_numpy() for name in GOODNESS_OF_GENES}
-    commit(target, prefixed(key, var=var, obs={"residual_score": cell_score}))
-    flagged = (genes["misfit_fdr"] < 0.05).sum()
-    messages.finished(
-        start, f"{flagged:,} genes misfit at 5% FDR; added var: {key}_misfit and others, obs: {key}_residual_score"
-    )
+    result = goodness(recorded_counts(adata, depth, layer).counts, fit, depth.total >= fit.depth_floor)
+    target = writable(adata, copy=copy)
+    added = Ledger(target).write(target, key, values_of(result, key))
+    messages.finished(start, f"{(result.misfit_fdr < 0.05).sum():,} genes misfit at 5% FDR; added{added}")
     return target if copy else None

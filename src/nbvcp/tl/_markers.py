@@ -6,14 +6,16 @@ import numpy as np
 from anndata import AnnData
 from scipy import stats
 
-from .. import _input as read
-from .. import _messages as messages
-from .._commit import commit
-from .._differential import Contrast, contrasts
-from .._statistics import cell_totals
-from .._store import check_target, has_fit
+from .._analysis._differential import Contrast, contrasts
+from .._anndata import _reading as read
+from .._anndata._commit import check_target, commit, writable
+from .._anndata._depths import depth_of_x, measure
+from .._anndata._locating import counts_layer
+from .._base import _messages as messages
+from .._base._docs import documented
 
 
+@documented
 def markers(
     adata: AnnData,
     groupby: str,
@@ -21,7 +23,7 @@ def markers(
     groups: str | Sequence[str] | None = None,
     reference: str = "rest",
     layer: str | None = None,
-    mask_var: np.ndarray | str | None = None,
+    mask_var: read.Mask = None,
     key_added: str = "nbvcp_markers",
     copy: bool = False,
 ) -> AnnData | None:
@@ -40,14 +42,11 @@ def markers(
         The groups to test; by default all.
     reference
         `"rest"`, or the group to compare with.
-    layer
-        The layer that holds the counts, if `X` does not.
     mask_var
         The genes to test and to count in each cell's total, as in :func:`~nbvcp.tl.nbvcp`.
     key_added
         The key in `uns`.
-    copy
-        Return a changed copy, and leave `adata` alone.
+    {layer, copy}
 
     Returns
     -------
@@ -65,15 +64,14 @@ def markers(
     >>> "CD79A" in set(top["names"])
     True
     """
-    with read.reading_counts(adata, layer) as counts:
-        check_target(adata, key_added, copy=copy)
-        if has_fit(adata, key_added):
-            raise ValueError(f"The fit under {key_added!r} would be overwritten: choose another `key_added`.")
-        codes, names = read.group_labels(adata, groupby)
-        start = messages.info(f"testing markers of {groupby!r}")
-        mask = read.gene_mask(adata, mask_var)
-        totals = cell_totals(counts, mask)
-    read.require_molecules(totals)
+    layer = counts_layer(adata, layer)
+    check_target(adata, key_added, copy=copy)
+    if key_added in adata.uns and not _is_ours(adata.uns[key_added]):
+        raise ValueError(f"`uns[{key_added!r}]` would be overwritten: choose another `key_added`, or delete it.")
+    codes, names = read.group_labels(adata, str(groupby))
+    start = messages.info(f"testing markers of {groupby!r}")
+    statistics, depth, _ = measure(adata, layer, read.gene_mask(adata, mask_var), depth_of_x(adata))
+    counts, mask, totals = statistics.counts, depth.genes, depth.total
     usable = [name for name, molecules in zip(names, np.bincount(codes, totals), strict=True) if molecules > 0]
     baseline = [] if reference == "rest" else [str(reference)]
     wanted = (
@@ -90,7 +88,7 @@ def markers(
     results = contrasts(
         counts, totals, codes, [names.index(name) for name in tested], names.index(baseline[0]) if baseline else None
     )
-    genes = adata.var_names.to_numpy(dtype=object)[mask]
+    genes = read.names(adata, "var").to_numpy(dtype=object)[mask]
     ranked = [_ranked(genes, Contrast(*(values[mask] for values in contrast))) for contrast in results]
     entry = {
         field: np.rec.fromarrays(
@@ -106,10 +104,16 @@ def markers(
         "layer": layer,
         "corr_method": "benjamini-hochberg",
     }
-    target = adata.copy() if copy else adata
-    commit(target, {"uns": {key_added: entry | {"params": params}}})
+    target = writable(adata, copy=copy)
+    commit(target, {("uns", key_added): entry | {"params": params}})
     messages.finished(start, f"added uns[{key_added!r}]")
     return target if copy else None
+
+
+def _is_ours(entry: object) -> bool:
+    return (
+        isinstance(entry, dict) and isinstance(params := entry.get("params"), dict) and params.get("method") == "nbvcp"
+    )
 
 
 def _ranked(genes: np.ndarray, contrast: Contrast) -> dict[str, np.ndarray]:

@@ -1,25 +1,26 @@
 """A stored fit, applied to new cells."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .. import _input as read
-from .. import _messages as messages
-from .._fit import Depths
-from .._inference._capture import place_by_totals, place_genewise
-from .._inference._memberships import assign
-from .._layers import plan_layers
-from .._options import Seed
-from .._outputs import draw_seeds
-from .._statistics import scan
-from .._store import check_target, read_fit
+from .._analysis._layers import plan_layers
+from .._anndata import _reading as read
+from .._anndata._depths import LEAST_SHARE, Measured, measure
+from .._anndata._locating import counts_layer, matrix_of
+from .._anndata._store import check_fit_target, read_fit
+from .._base import _messages as messages
+from .._base._checks import Seed
+from .._base._docs import documented
+from .._counts import open_counts, scan
+from .._models import Plan
+from .._normalise._depth import Depth, gene_ids, gene_set
 from ._finish import finish
 
 
+@documented
 def project(
     query: AnnData,
     reference: AnnData,
@@ -52,8 +53,7 @@ def project(
         The key of the fit in `reference`.
     key_added
         The prefix of the keys in `query`; by default `key`.
-    copy
-        Return a changed copy, and leave `query` alone.
+    {copy}
 
     Returns
     -------
@@ -69,58 +69,49 @@ def project(
     >>> query.obs["nbvcp_reference_depth"].unique()
     array([400.])
     """
-    fit, key_added = read_fit(reference, key), key_added or key
-    with read.reading_counts(query, layer) as counts:
-        check_target(query, key_added, layer, copy=copy)
-        names = plan_layers(list(fit.params["outputs"]) if outputs is None else outputs, counts)
-        start = messages.info(f"projecting {query.n_obs:,} cells")
-        source = _match(query.var_names, reference.var_names)
-        mask = (source >= 0) & fit.genes.fitted[source]
-        share = fit.gene_share[source[mask]].sum()
-        if share == 0:
-            raise ValueError(
-                "The query shares no expressed gene with the reference. "
-                "Are `var_names` symbols in one and IDs in the other?"
-            )
-        if share < 0.5:
+    (fit, of_fit), key_added, layer = read_fit(reference, key), key_added or key, counts_layer(query, layer)
+    names = plan_layers(
+        list(fit.params["outputs"]) if outputs is None else outputs, open_counts(matrix_of(query, layer))
+    )
+    check_fit_target(query, key_added, type(fit), names, layer, copy=copy)
+    label_column = Plan.from_params(fit.params).label_column
+    labels, source = (
+        read.group_labels(query, label_column),
+        _match(read.names(query, "var"), read.names(reference, "var")),
+    )
+    mask = (source >= 0) & fit.fitted[source]
+    if not (share := fit.share[source[mask]].sum()):
+        raise ValueError("The query shares no expressed gene with the reference. Has one symbols, and the other IDs?")
+
+    start = messages.info(f"projecting {query.n_obs:,} cells")
+    # If the query has, or had, all the genes that the reference was summed over, its depths need no estimate.
+    own_genes = gene_set(gene_ids(read.names(query, "var"), read.gene_expression(query))) == of_fit.gene_set
+    statistics, depth, _ = measure(query, layer, None if own_genes else mask, None, histogram=True)
+    if (statistics.mask != mask).any():
+        statistics = statistics._replace(mask=mask, totals=scan(statistics.counts, mask).totals)
+    if depth.gene_set != of_fit.gene_set:
+        if share < LEAST_SHARE:
             messages.warn(
                 f"The genes that both objects have hold only {share:.1%} of the fitted molecules, so depths are rough. "
                 "If either was cut to variable genes, use it as it was before."
             )
-        group = np.zeros(query.n_obs, dtype=np.int64)
-        if fit.variant.groupby is not None:
-            codes, labels = read.group_labels(query, fit.variant.groupby)
-            if unknown := sorted(set(labels) - set(fit.groups)):
-                raise ValueError(f"The reference has no groups named {unknown} in `obs[{fit.variant.groupby!r}]`.")
-            group = pd.Index(fit.groups).get_indexer(labels)[codes]
-        statistics = scan(counts, mask)
+        depth = _scaled_up(depth, statistics.totals, share, of_fit)
+    depth = depth.at(of_fit.reference[0]).seeded(np.random.default_rng(rng))
+    depth = depth.changed(gene_seed=np.where(source >= 0, of_fit.gene_seed[source], depth.gene_seed))
 
-    genes = fit.genes[source[mask]].spread(mask)
-    at_prior_scale, prior = replace(genes, theta=genes.theta / fit.prior_scale), fit.capture_prior
-    if fit.variant.genewise:
-        cells = place_genewise(counts, statistics, at_prior_scale, prior).cells
-        cells = replace(cells, mass=None if cells.mass is None else cells.mass / share)
-    else:
-        membership = None
-        if fit.variant.n_components:
-            membership = assign(counts, statistics, at_prior_scale, prior, fit.group_weights).membership
-            group = membership.argmax(1)
-        cells = replace(place_by_totals(statistics.totals, group, at_prior_scale, prior), membership=membership)
-    totals = np.round(statistics.totals / share).astype(np.int64)
-    cell_seed, gene_seed = draw_seeds(np.random.default_rng(rng), totals, query.n_vars, "resampled")
-    params = {name: value for name, value in fit.params.items() if name != "layer"} | {
-        "outputs": np.array(names, dtype=object)
-    }
-    projected = replace(
-        fit,
-        genes=genes,
-        cells=replace(cells, relative_capture=cells.relative_capture / fit.prior_scale),
-        depths=Depths(totals, np.full(query.n_obs, fit.reference_depth), cell_seed),
-        gene_seed=np.where(source >= 0, fit.gene_seed[source], gene_seed),
-        gene_share=np.where(mask, fit.gene_share[source], np.nan),
-        params=params if layer is None else params | {"layer": layer},
-    )
-    return finish(query, counts, projected, names, key_added=key_added, copy=copy, start=start)
+    params = fit.params | {"layer": layer, "outputs": np.array(names, dtype=object)}
+    placed = fit.subset(genes=source[mask]).spread(mask).place(statistics, depth.total, labels)
+    placed = placed.changed(fit_id=np.full(query.n_obs, fit.fit_id[0]), n_cells=query.n_obs, params=params)
+    inputs = [("obs", str(label_column))]
+    return finish(query, key_added, placed, Measured(statistics, depth, False), copy=copy, start=start, inputs=inputs)
+
+
+def _scaled_up(depth: Depth, totals: np.ndarray, share: float, of_fit: Depth) -> Depth:
+    """Estimate the totals over all the reference's genes, from those over genes with this share of its molecules."""
+    scaled = np.round(totals / share).astype(np.int64)
+    if np.array_equal(scaled, depth.total):
+        return depth
+    return depth.changed(total=scaled, gene_set=of_fit.gene_set, estimated=True)
 
 
 def _match(query: pd.Index, reference: pd.Index) -> np.ndarray:

@@ -1,0 +1,125 @@
+"""Observed against expected, for each gene and cell, from one pass over the non-zeros."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy import sparse, stats
+from scipy.special import kl_div
+
+from .._base._fields import Record, spread, stored
+from .._counts import Counts, Summary, per_entry, with_values
+from .._models import Fit
+
+_BINS = 8  # counts from 0 to 7 have their own bins, and the rest share one
+# A cell is scored on genes with at least this mean; one molecule of a rarer gene would swamp the rest.
+_LEAST_MEAN = 0.05
+# The log of a residual variance is near enough normal when its standard deviation is below this.
+_LARGEST_ERROR = 0.15
+
+
+@dataclass(frozen=True, kw_only=True)
+class Goodness(Record):
+    """Each cell's score, and each gene's scores and moments over the real cells."""
+
+    residual_score: np.ndarray = stored("obs")
+    residual_variance: np.ndarray = stored("var")
+    zeros_expected: np.ndarray = stored("var")
+    zeros_observed: np.ndarray = stored("var")
+    misfit: np.ndarray = stored("var")
+    misfit_fdr: np.ndarray = stored("var")
+    moments: dict[str, np.ndarray] | None = None  # for plots
+
+
+def goodness(counts: Counts, whole_fit: Fit, real: np.ndarray) -> Goodness:
+    """Compare the counts with the fit."""
+    fitted, n_cells = whole_fit.fitted, real.sum()
+    if not n_cells or not fitted.any():
+        raise ValueError("The object has no fitted genes left, or only near-empty cells.")
+    fit = whole_fit.subset(genes=fitted)
+    scored = fit.mean >= min(_LEAST_MEAN, np.median(fit.mean))
+    of_cells, observed = counts.reduce(*fit.by_block(partial(_observe, fitted=fitted, scored=scored)), real)
+    cell_score = of_cells["residuals"]
+    cell_score[real] += (expected := _expect(fit.subset(real), scored))["score"]
+    if not real.all():
+        cell_score[~real] += _expect(fit.subset(~real), scored)["score"]
+
+    bins = observed["bins"].T.astype(float)
+    bins[0] = n_cells - bins.sum(0)
+    residual_variance = (observed["residuals"] + expected["at_zero"]) / n_cells
+    misfit = np.maximum(
+        _histogram_score(bins, np.vstack([expected["bins"], n_cells - expected["bins"].sum(0)])),
+        _variance_score(residual_variance, 1 - expected["absorbed"] / n_cells, expected["kurtosis"] / n_cells, n_cells),
+    )
+    # Noise in the fitted captures biases both statistics a little, which many shallow cells would make significant.
+    misfit /= np.sqrt(1 + n_cells * np.mean(fit.capture_cv[real] ** 2) ** 2 / 4)
+    moments = {"zeros_ungated": expected["ungated_zeros"] / n_cells}
+    for name, sums in (("observed", observed), ("expected", expected)):
+        moments[f"mean_{name}"] = sums["mean"] / n_cells
+        moments[f"variance_{name}"] = sums["square"] / n_cells - moments[f"mean_{name}"] ** 2
+    return Goodness(
+        residual_score=cell_score / scored.sum(),
+        residual_variance=residual_variance,
+        zeros_expected=expected["bins"][0] / n_cells,
+        zeros_observed=bins[0] / n_cells,
+        misfit=misfit,
+        # Bonferroni over the histogram's tail and the variance's two.
+        misfit_fdr=stats.false_discovery_control(np.minimum(3 * stats.norm.sf(misfit), 1)),
+        moments={name: spread(values, fitted) for name, values in moments.items()},
+    ).spread(fitted)
+
+
+def _expect(fit: Fit, scored: np.ndarray) -> dict[str, np.ndarray]:
+    """Sum each gene's expectations over the cells, and score each cell as if all its counts were zero."""
+    score, expected = np.zeros(len(fit.mass)), {}  # type: ignore[var-annotated]
+    for members, weights, model in fit.representatives():
+        mean, variance = model.mean, model.variance
+        at_zero = mean**2 / variance  # the squared residual of a zero, and the gene's information on capture
+        score[members] = weights @ at_zero[:, scored].sum(1)
+        cells, leverage = weights.sum(0), fit.capture_cv[members] ** 2 @ weights
+        sums = {
+            "mean": cells @ mean,
+            "square": cells @ (variance + mean**2),
+            "at_zero": cells @ at_zero,
+            "absorbed": leverage @ at_zero,  # by fitting capture
+            "kurtosis": cells @ model.kurtosis,
+            "bins": np.array([cells @ probability for probability in model.small_count_probabilities(_BINS)]),
+            "ungated_zeros": cells @ (1 + model.theta) ** -model.r,
+        }
+        expected = {name: expected.get(name, 0) + values for name, values in sums.items()}
+    return expected | {"score": score}
+
+
+def _observe(block: sparse.csr_array, fit: Fit, real: np.ndarray, *, fitted: np.ndarray, scored: np.ndarray) -> Summary:
+    block = block if fitted.all() else block[:, fitted]
+    gene, count, n_genes = block.indices.astype(np.intp), block.data.astype(float), block.shape[1]
+    model = fit.distribution(per_entry(block, np.arange(len(real))), gene)
+    # How far each squared residual exceeds that of a zero.
+    residuals = with_values(block, count * (count - 2 * model.mean) / model.variance)
+    counted = real.astype(float)
+    keys = gene * (_BINS + 1) + np.minimum(block.data, _BINS)
+    sums = {
+        "residuals": counted @ residuals,
+        "mean": counted @ with_values(block, count),
+        "square": counted @ with_values(block, count**2),
+        "bins": np.bincount(keys[per_entry(block, real)], minlength=n_genes * (_BINS + 1)).reshape(n_genes, -1),
+    }
+    return Summary({"residuals": residuals @ scored.astype(float)}, sums)
+
+
+def _histogram_score(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Return the G statistic of each gene's histogram as a normal score, by Wilson and Hilferty's cube root."""
+    # A floor, since one cell in a bin that hardly ever fills is weaker evidence than the asymptotics make it.
+    statistic = 2 * kl_div(observed, np.maximum(expected, 0.01)).sum(0)
+    # A bin counts as a whole degree of freedom once a quarter of a cell is expected in it.
+    freedom = np.maximum(np.minimum(np.maximum(expected, 0) * 4, 1).sum(0) - 1, 1)
+    return (np.cbrt(statistic / freedom) - 1 + 2 / (9 * freedom)) / np.sqrt(2 / (9 * freedom))
+
+
+def _variance_score(observed: np.ndarray, expected: np.ndarray, kurtosis: np.ndarray, n_cells: int) -> np.ndarray:
+    """Return how far each residual variance is from what fitting capture leaves of it, in standard deviations."""
+    error = np.sqrt(np.maximum(kurtosis - 1, 1) / n_cells)
+    usable = (error < _LARGEST_ERROR) & (expected > 0.5) & (observed > 0)
+    score = np.zeros(len(observed))
+    score[usable] = np.abs(np.log(observed[usable] / expected[usable])) / error[usable]
+    return score

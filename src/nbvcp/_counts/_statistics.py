@@ -1,0 +1,165 @@
+"""The sufficient statistics: each cell's total and each gene's histogram of counts."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from scipy import sparse
+
+from ._blocks import Counts, Summary
+from ._checks import MAX_COUNT
+
+# Counts below this are tallied in a dense table; the few above it are kept sparse.
+_TABLE_ROWS = 16
+_SAMPLED_CELLS = 300  # enough to tell what is true of most cells
+
+
+class Histogram(NamedTuple):
+    """`cells[i]` cells of `group[i]` have count `value[i] > 0` for `gene[i]`, ordered by group, gene and value."""
+
+    group: np.ndarray
+    gene: np.ndarray
+    value: np.ndarray
+    cells: np.ndarray
+
+    def of_genes(self, mask: np.ndarray) -> "Histogram":
+        """Keep the genes in `mask`, numbered anew."""
+        kept = mask[self.gene]
+        gene = (np.cumsum(mask) - 1)[self.gene[kept]]
+        return Histogram(self.group[kept], gene, self.value[kept], self.cells[kept])
+
+    def gene_sums(self, n_genes: int, power: int = 1) -> np.ndarray:
+        """Sum each gene's non-zero counts, raised to `power`."""
+        return np.bincount(self.gene, self.cells * self.value.astype(float) ** power, n_genes)
+
+
+class Statistics(NamedTuple):
+    """A matrix, and what one pass has found in it."""
+
+    counts: Counts
+    mask: np.ndarray  # the genes that count
+    totals: np.ndarray  # over those
+    histogram: Histogram  # of all genes, in one group; empty unless it was asked for
+    spot: np.ndarray  # cells × 2: the column and the count of one of each cell's non-zeros
+    looked_up: np.ndarray  # each cell's count in the column that was asked for
+    sample: sparse.csr_array  # a few evenly spaced cells
+    remainder: np.ndarray | None = None  # a last column that the matrix itself lacks
+
+    def reduce(self, summarise: Callable[..., Summary], *per_cell: Any) -> Summary:
+        """Make another pass, over the columns that the histogram describes."""
+        if self.remainder is None:
+            return self.counts.reduce(summarise, *per_cell)
+
+        def widened(block: sparse.csr_array, remainder: np.ndarray, *rows: Any) -> Summary:
+            return summarise(sparse.hstack([block, sparse.csr_array(remainder[:, None])], format="csr"), *rows)
+
+        return self.counts.reduce(widened, self.remainder, *per_cell)
+
+    def with_remainder(self, totals: np.ndarray) -> "Statistics":
+        """Add one last gene that brings the cells up to `totals`, standing for all the genes that were dropped."""
+        rest = np.minimum(totals - self.totals, MAX_COUNT).astype(np.int32)
+        if not rest.any():
+            return self
+        value, cells = np.unique(rest[rest > 0], return_counts=True)
+        added = np.zeros_like(value), np.full_like(value, len(self.mask)), value, cells
+        histogram, mask = Histogram(*map(np.append, self.histogram, added)), np.append(self.mask, True)
+        return self._replace(mask=mask, totals=self.totals + rest, histogram=histogram, remainder=rest)
+
+
+def scan(counts: Counts, mask: np.ndarray, *, histogram: bool = False, look_up: Any = 0) -> Statistics:
+    """Collect the statistics, reading the counts once. `look_up` names a column for each cell."""
+    n_cells, n_genes = counts.shape
+    sampled = np.zeros(n_cells, dtype=bool)
+    sampled[:: -(-n_cells // _SAMPLED_CELLS)] = True
+    work = partial(_scan_block, mask=mask, histogram=histogram)
+    cells, sums = counts.reduce(work, np.full(n_cells, look_up, dtype=np.int32), sampled)
+    pairs = sparse.coo_array((n_genes, 1))
+    if histogram:
+        small = sparse.csr_array(sums["small"].T)
+        small.resize(sums["large"].shape)
+        pairs = (small + sums["large"]).sorted_indices().tocoo()
+    found = Histogram(np.zeros_like(pairs.row), pairs.row, pairs.col, pairs.data.astype(float))
+    sample = sparse.vstack(cells["sample"], format="csr")
+    return Statistics(counts, mask, cells["totals"], found, cells["spot"], cells["looked_up"], sample)
+
+
+def _scan_block(
+    block: sparse.csr_array, look_up: np.ndarray, sampled: np.ndarray, *, mask: np.ndarray, histogram: bool
+) -> Summary:
+    n_cells, n_genes = block.shape
+    totals, spot, found = np.zeros(n_cells, np.int64), np.zeros((n_cells, 2), np.int32), np.zeros(n_cells, np.int32)
+    counted = block.data if mask.all() else block.data * mask[block.indices]
+    _read_rows(counted, block.indices, block.indptr, look_up, totals, spot, found)
+    sample = np.array([block[sampled]] if sampled.any() else [], dtype=object)
+    cells = {"totals": totals, "spot": spot, "looked_up": found, "sample": sample}
+    if not histogram:
+        return Summary(cells, {})
+    small, keys = np.zeros((_TABLE_ROWS, n_genes), dtype=np.int32), np.empty(block.nnz, dtype=np.int64)
+    keys, repeats = np.unique(keys[: _tally(block.data, block.indices, small, keys)], return_counts=True)
+    gene_and_count = (keys >> 32).astype(np.int32), keys.astype(np.int32)
+    large = sparse.csr_array((repeats, gene_and_count), shape=(n_genes, 2**31 - 1))
+    return Summary(cells, {"small": small, "large": large})
+
+
+@numba.njit(nogil=True, cache=True)
+def _read_rows(data: Any, genes: Any, indptr: Any, look_up: Any, totals: Any, spot: Any, found: Any) -> None:
+    for row in range(len(totals)):
+        first, last, total = np.uint32(indptr[row]), np.uint32(indptr[row + 1]), 0  # unsigned, so that it vectorises
+        for entry in range(first, last):
+            total += data[entry]
+        totals[row] = total
+        if total:
+            chosen = indptr[row] + total * 2_654_435_761 % (
+                indptr[row + 1] - indptr[row]
+            )  # Knuth's multiplicative hash
+            spot[row, 0], spot[row, 1] = genes[chosen], data[chosen]
+            low, high = indptr[row], indptr[row + 1] - 1
+            while low < high:  # bisection, since `np.searchsorted` is slow to compile
+                middle = (low + high) // 2
+                low, high = (middle + 1, high) if genes[middle] < look_up[row] else (low, middle)
+            found[row] = data[low] if genes[low] == look_up[row] else 0
+
+
+@numba.njit(nogil=True, cache=True)
+def _tally(data: np.ndarray, genes: np.ndarray, small: np.ndarray, large_keys: np.ndarray) -> int:
+    n_large, cells, n_genes = 0, small.ravel(), np.uint32(small.shape[1])
+    for entry in range(len(data)):
+        count, gene = np.uint32(data[entry]), np.uint32(genes[entry])
+        if count < _TABLE_ROWS:
+            cells[count * n_genes + gene] += 1
+        else:
+            large_keys[n_large] = (np.int64(gene) << 32) + count
+            n_large += 1
+    return n_large
+
+
+class PairIndex:
+    """Numbers the (gene, count) pairs of a histogram, so that a sum over a cell's counts is a sparse product."""
+
+    def __init__(self, histogram: Histogram, n_genes: int) -> None:
+        self.gene, self.value = histogram.gene, histogram.value
+        self._first = np.searchsorted(self.gene, np.arange(n_genes + 1))
+
+    def indicators(self, block: sparse.csr_array) -> sparse.csr_array:
+        """Return the cells × pairs matrix of ones. Every pair of the block must be in the histogram."""
+        pairs = np.empty(block.nnz, dtype=np.int32)
+        _find_pairs(block.data, block.indices, self._first, self.value, pairs)
+        return sparse.csr_array((np.ones(block.nnz), pairs, block.indptr), shape=(block.shape[0], len(self.gene)))
+
+    def histogram(self, cells: sparse.csr_array) -> Histogram:
+        """Unpack a groups × pairs matrix of cell numbers."""
+        entries = cells.sorted_indices().tocoo()
+        return Histogram(entries.row, self.gene[entries.col], self.value[entries.col], entries.data)
+
+
+@numba.njit(nogil=True, cache=True)
+def _find_pairs(data: np.ndarray, genes: np.ndarray, first: np.ndarray, values: np.ndarray, pairs: np.ndarray) -> None:
+    for entry in range(len(data)):
+        gene, count = genes[entry], data[entry]
+        # A gene's values ascend from 1 with few gaps, so this is nearly always the place.
+        pair = min(first[gene] + count, first[gene + 1]) - 1
+        while values[pair] > count:
+            pair -= 1
+        pairs[entry] = pair

@@ -1,0 +1,1 @@
+"""Mathematics that knows of no counts, model or AnnData: distributions, interpolation and principal components."""

@@ -1,0 +1,61 @@
+"""Sums over cells of a smooth function of log capture, as small products with weights on a few nodes."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.polynomial import chebyshev
+
+_SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 128)  # few, since JAX compiles anew for each
+
+
+@dataclass(frozen=True)
+class Chebyshev:
+    """Polynomial interpolation between `low` and `high`. Arguments outside are moved to the nearer end."""
+
+    low: float
+    high: float
+    size: int
+
+    @classmethod
+    def accurate(
+        cls,
+        low: float,
+        high: float,
+        terms: Callable[[np.ndarray], Iterable[tuple[np.ndarray, np.ndarray]]],
+        error: float,
+        at_least: int = 0,
+    ) -> "Chebyshev":
+        """Take the fewest nodes at which the summed error stays below `error`.
+
+        `terms(nodes)` yields functions (genes × nodes) with the weight that each gene's has in the sum.
+        The two highest coefficients stand for all that were cut off, which decay geometrically.
+        """
+        for size in (size for size in _SIZES if size >= at_least):
+            grid = cls(low, high, size)
+            tails = (weight @ np.abs(values @ grid._transform[-2:].T) for values, weight in terms(grid.nodes))
+            if sum(tail.sum() for tail in tails) <= error:
+                break
+        return grid
+
+    @property
+    def nodes(self) -> np.ndarray:
+        return self.low + (chebyshev.chebpts1(self.size) + 1) * (self.high - self.low) / 2
+
+    def weights(self, x: np.ndarray) -> np.ndarray:
+        """Return each node's weight in the interpolated value at `x`, along a new last axis."""
+        return chebyshev.chebvander(self._unit(x), self.size - 1) @ self._transform
+
+    def interpolant(self, values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Turn values (cells × nodes) into a function of an array whose last axis is the cells."""
+        coefficients = self._transform @ values.T
+        return lambda x: chebyshev.chebval(self._unit(x), coefficients, tensor=False)
+
+    @cached_property
+    def _transform(self) -> np.ndarray:
+        """The matrix that takes values at the nodes to coefficients."""
+        return np.linalg.inv(chebyshev.chebvander(chebyshev.chebpts1(self.size), self.size - 1))
+
+    def _unit(self, x: np.ndarray) -> np.ndarray:
+        return np.clip(2 * (x - self.low) / (self.high - self.low) - 1, -1, 1)

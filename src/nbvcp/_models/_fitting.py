@@ -1,0 +1,59 @@
+"""Fitting, as one function on arrays."""
+
+from zlib import crc32
+
+import numpy as np
+from tqdm import tqdm
+
+from .._base import _messages as messages
+from .._counts import Statistics
+from .._normalise._reference import depth_floor
+from .._svi import import_jax
+from ._interface import Fit, Labels, Problem
+from ._plan import Plan
+from ._scale import Scale
+from .genewise import Genewise
+from .shared import Groups, Mixture, SharedP
+
+MODELS = SharedP, Groups, Mixture, Genewise
+
+
+def model_for(plan: Plan) -> type[Fit]:
+    """Return the model that a plan asks for."""
+    if plan.genewise:
+        return Genewise
+    return Mixture if plan.n_components else SharedP if plan.groupby is None else Groups
+
+
+def fit_model(
+    plan: Plan, statistics: Statistics, totals: np.ndarray, labels: Labels, scale: Scale, rng: np.random.Generator
+) -> Fit:
+    """Fit the genes in `statistics.mask`. `totals` are the cells' depths, with any genes that have been dropped."""
+    floor = depth_floor(totals)
+    real = totals >= floor
+    mean_capture = scale.known_mean(statistics, totals, real)
+    import_jax()
+    from .._svi._optimiser import Optimiser
+    from .._svi._textbook import TextbookOptimiser
+
+    with tqdm(
+        desc="nbvcp", unit=" steps", delay=5, mininterval=1, leave=False, disable=not messages.talkative()
+    ) as bar:
+        optimiser = (TextbookOptimiser if plan.svi.textbook else Optimiser)(plan.svi, bar.update, rng)
+        fit = model_for(plan).fit(Problem(statistics, totals, real, labels, plan, optimiser, rng))
+
+    unit = float(fit.relative_capture[real].mean())
+    if mean_capture is None:
+        as_fitted = plan.priors.capture or not plan.variable_capture
+        mean_capture = unit if as_fitted else scale.assumed_mean(fit.relative_capture / unit)
+    molecules = statistics.histogram.gene_sums(len(statistics.mask))
+    return fit.rescaled(unit, mean_capture).changed(
+        fit_id=np.full(len(totals), crc32(f"{type(fit).__name__} {totals.sum()} {totals @ totals}".encode())),
+        share=np.where(statistics.mask, molecules / totals.sum(), np.nan),
+        capture_scale=scale.kind,
+        depth_floor=floor,
+        n_cells=len(totals),
+        elbo=-np.array(optimiser.losses),
+        converged=bool(optimiser.converged),
+        params=plan.as_params(),
+    )

@@ -1,0 +1,179 @@
+"""What every model is given, and what it must answer."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+from scipy import stats
+from scipy.special import expit, logit
+
+from .._base._fields import Columns, Record, reported, stored
+from .._counts import Statistics
+from .._math._distribution import CountDistribution
+from ._capture import capture_beta
+from ._plan import Plan
+
+if TYPE_CHECKING:
+    from .._svi._optimiser import Optimiser
+
+
+class Labels(NamedTuple):
+    """A column of `obs`, as each cell's position in a list of names."""
+
+    codes: np.ndarray
+    names: list[str]
+
+    def of(self, cells: np.ndarray) -> "Labels":
+        """Keep these cells, and the names that they bear."""
+        used, codes = np.unique(self.codes[cells], return_inverse=True)
+        return Labels(codes, [self.names[k] for k in used])
+
+
+class Problem(NamedTuple):
+    """Everything that a fit works from."""
+
+    statistics: Statistics
+    totals: np.ndarray  # the cells' depths, which include genes that have since been dropped
+    real: np.ndarray  # the cells that are not near-empty barcodes
+    labels: Labels  # from the column that `plan.label_column` names; otherwise all alike
+    plan: Plan
+    optimiser: "Optimiser"
+    rng: np.random.Generator
+
+
+class Marginal(NamedTuple):
+    """The posterior of one parameter of a gene, a cell or neither, for plotting."""
+
+    parameter: str
+    posteriors: dict[str, Any]  # SciPy distributions, by group
+    prior: Callable[[np.ndarray], np.ndarray] | None
+    gene: int | None = None
+    cell: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Fit(Record, ABC):
+    """A fitted model as plain arrays, which are the fields that are stored. Features outside the fit are NaN."""
+
+    relative_capture: np.ndarray = stored("obs")  # 1 in the average cell, and never capped
+    capture_sd: np.ndarray = stored("obs")
+    mass: np.ndarray = stored("obs")  # the sum over all genes of the cell's expected rates, given its counts
+    fit_id: np.ndarray = stored("obs")  # tells apart cells of different fits in a concatenated object
+    r: np.ndarray = stored("var")
+    r_sd: np.ndarray = stored("var")
+    mean: np.ndarray = stored("var")
+    share: np.ndarray = stored("var")
+    p: Any = stored("uns")
+    p_sd: Any = stored("uns")
+    r_total: Any = stored("uns")  # over all fitted genes, whichever a slice has kept
+    expected_total: np.ndarray = stored("uns")  # likewise: the total count at a relative capture of 1
+    mean_capture: float = stored("uns")
+    capture_scale: str = stored("uns")
+    capture_prior: np.ndarray | None = stored("uns", optional=True)  # Beta; None if capture is constant
+    prior_scale: float = stored("uns")  # the mean capture at which that prior applied
+    depth_floor: float = stored("uns")
+    n_cells: int = stored("uns")
+    elbo: np.ndarray = stored("uns")
+    converged: bool = stored("uns")
+    params: dict[str, Any] = stored("uns")
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, problem: Problem) -> Self:
+        """Fit the counts. The result is at the scale of the prior on capture; `fit_model` completes it."""
+
+    @abstractmethod
+    def place(self, statistics: Statistics, totals: np.ndarray, labels: Labels) -> Self:
+        """Replace the cells by new ones, whose columns are this fit's genes."""
+
+    @abstractmethod
+    def distribution(self, cell: np.ndarray, gene: np.ndarray) -> CountDistribution:
+        """Return the distribution of the counts at these indices, which broadcast as in `counts[cell, gene]`."""
+
+    @abstractmethod
+    def log_predictive(self, statistics: Statistics, labels: Labels) -> np.ndarray:
+        """Return the log probability of each new cell's counts, with all that is its own integrated out."""
+
+    @abstractmethod
+    def draws(self, n_draws: int, rng: np.random.Generator) -> Iterator[Self]:
+        """Yield copies whose parameters are drawn from the posterior. All genes must be fitted."""
+
+    @abstractmethod
+    def n_parameters(self) -> int:
+        """Return how many parameters all cells share."""
+
+    @abstractmethod
+    def compositions(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Return each gene's mean fraction and its concentration, by population. A single one is named ""."""
+
+    @abstractmethod
+    def representatives(self) -> Iterator[tuple[np.ndarray, np.ndarray, CountDistribution]]:
+        """Yield cells, their weights on a few stand-ins, and the stand-ins' distributions, for fast sums over cells."""
+
+    def variables(self) -> dict[str, tuple[Any, dict[str, Any]]]:
+        """Return each parameter's values, with its axes. Those other than "cell" and "gene" come with labels."""
+        return {
+            "p": (self.p, {"gene": None} if np.ndim(self.p) else {}),
+            "r": (self.r, {"gene": None}),
+            "capture": (self.capture, {"cell": None}),
+        }
+
+    def marginals(self) -> Iterator[Marginal]:
+        """Yield the posterior of each cell's capture. Models add their own parameters."""
+        if self.capture_prior is not None:
+            prior = stats.beta(*self.capture_prior, scale=self.mean_capture / self.prior_scale)
+            for cell, shapes in enumerate(zip(*capture_beta(self.capture, self.capture_cv), strict=True)):
+                yield Marginal("capture", {"": stats.beta(*shapes)}, prior.pdf, cell=cell)
+
+    @reported("obs")
+    def capture(self) -> np.ndarray:
+        return np.minimum(self.relative_capture * self.mean_capture, 1)
+
+    @reported("var")
+    def dispersion(self) -> np.ndarray:
+        return 1 / self.r
+
+    @property
+    def capture_cv(self) -> np.ndarray:
+        return self.capture_sd / self.capture
+
+    @property
+    def theta(self) -> Any:
+        """The odds of a count's negative binomial at a relative capture of 1."""
+        return self.mean_capture * self.p / (1 - self.p)
+
+    @property
+    def fitted(self) -> np.ndarray:
+        return ~np.isnan(self.r)
+
+    def of_all_counts(self) -> CountDistribution:
+        """Return the distribution of the counts, cells × genes."""
+        return self.distribution(np.arange(len(self.mass))[:, None], np.arange(len(self.r)))
+
+    def capture_posterior(self) -> Any:
+        return stats.beta(*capture_beta(self.capture, self.capture_cv))
+
+    def with_capture(self, relative: np.ndarray, cv: Any) -> Self:
+        return self.changed(relative_capture=relative, capture_sd=np.minimum(relative * self.mean_capture, 1) * cv)
+
+    def rescaled(self, unit: float, mean_capture: float) -> Self:
+        """Call a relative capture of `unit` 1, and make it `mean_capture`. No count's distribution changes."""
+        p = expit(logit(self.p) + np.log(unit * self.mean_capture / mean_capture))
+        return self.changed(
+            p=p,
+            p_sd=self.p_sd * p * (1 - p) / (self.p * (1 - self.p)),
+            mean_capture=mean_capture,
+            prior_scale=self.prior_scale * unit,
+            expected_total=self.expected_total * unit,
+        ).with_capture(self.relative_capture / unit, self.capture_cv)
+
+    def by_block(self, function: Callable[..., Any]) -> tuple[Callable[..., Any], Columns]:
+        """Prepare `function(block, fit, ...)` for a pass, in which the genes travel once and the cells by block."""
+        return partial(_with_cells, function, self.subset(cells=slice(0))), self.columns("obs")
+
+
+def _with_cells(function: Callable[..., Any], fit: Fit, block: Any, cells: Columns, *per_cell: Any) -> Any:
+    return function(block, fit.changed(**cells.named), *per_cell)

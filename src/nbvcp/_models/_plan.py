@@ -1,0 +1,74 @@
+"""The arguments that choose a model, and which of them go together."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._base._checks import whole
+from .._base._options import Priors, SVIOptions
+
+MAX_COMPONENTS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Which model to fit, and how."""
+
+    variable_capture: bool = True
+    shared_p: bool = True
+    zero_inflated: bool = False
+    groupby: str | None = None
+    n_components: int | None = None
+    priors: Priors = field(default_factory=Priors)
+    svi: SVIOptions = field(default_factory=SVIOptions)
+
+    @classmethod
+    def of(cls, **arguments: Any) -> "Plan":
+        """Take a user's arguments, in which `None` asks for the default."""
+        return cls(**{name: value for name, value in arguments.items() if value is not None})
+
+    def __post_init__(self) -> None:
+        for name in ("variable_capture", "shared_p", "zero_inflated"):
+            if not isinstance(getattr(self, name), bool | np.bool_):
+                raise TypeError(f"`{name}` must be True or False, not {getattr(self, name)!r}.")
+        if not isinstance(self.priors, Priors) or not isinstance(self.svi, SVIOptions):
+            raise TypeError("`priors` must be an `nv.Priors` object, and `svi` an `nv.SVIOptions` object.")
+        if self.n_components is not None:
+            whole(self.n_components, "n_components", most=MAX_COMPONENTS)
+        if self.groupby is not None and self.n_components is not None:
+            raise ValueError("Groups are either known (`groupby`) or latent (`n_components`): pass one of the two.")
+        if self.genewise and (self.groupby is not None or self.n_components):
+            raise ValueError(
+                "`groupby` and `n_components` cannot be combined with `shared_p=False` or `zero_inflated=True`. "
+                "Fit each group on its own, with one `reference_depth`, to give it its own `p` or gates."
+            )
+        if self.priors.capture and not self.variable_capture:
+            raise ValueError("A prior on capture needs `variable_capture=True`.")
+        if self.priors.p != Priors().p and not self.shared_p:
+            raise ValueError(
+                "A prior on `p` needs `shared_p=True`; the genes' own `p` are pooled under a fitted prior."
+            )
+        if self.genewise and (self.svi.batch_size or self.svi.start == "prior"):
+            raise ValueError('Mini-batches and `start="prior"` need `shared_p=True` and `zero_inflated=False`.')
+
+    @property
+    def genewise(self) -> bool:
+        """Whether genes have parameters besides `r`, so that a cell's total is no longer sufficient."""
+        return self.zero_inflated or not self.shared_p
+
+    @property
+    def label_column(self) -> str | None:
+        """The column of `obs` that the model reads."""
+        return self.groupby
+
+    def as_params(self) -> dict[str, Any]:
+        """Return the plan in a form that can be saved."""
+        optimizer = self.svi.optimizer and type(self.svi.optimizer).__name__
+        priors = {name: pair and np.array(pair) for name, pair in vars(self.priors).items()}
+        return vars(self) | {"priors": priors, "svi": vars(self.svi) | {"optimizer": optimizer}}
+
+    @classmethod
+    def from_params(cls, params: dict[str, Any]) -> "Plan":
+        """Recover the choice of model from a stored fit."""
+        return cls(**{name: params[name] for name in cls.__dataclass_fields__.keys() - {"priors", "svi"} & set(params)})

@@ -1,0 +1,69 @@
+"""What the models have in common in which cells of one kind differ in nothing but capture."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from scipy import stats
+from scipy.special import expit, logit
+
+from .._math._chebyshev import Chebyshev
+from .._math._distribution import CountDistribution, beta_with
+from ._capture import capture_beta
+from ._interface import Fit, Marginal
+
+_CELLS_AT_ONCE = 200_000  # bounds the cells × nodes matrix of weights
+_LEAST_NODES, _NODES_PER_LOG = 8, 6  # enough for sums to 1e-6, over each e-fold range of capture
+_LEAST_SPREAD = 1e-4  # the squared coefficient of variation of capture, where noise explains all that is seen
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proportional(Fit):
+    """A model in which a count's mean is its cell's capture times a profile of the genes."""
+
+    @property
+    def kinds(self) -> np.ndarray:
+        """The number of each cell's profile."""
+        return np.zeros(len(self.mass), dtype=np.int64)
+
+    def representatives(self) -> Iterator[tuple[np.ndarray, np.ndarray, CountDistribution]]:
+        """Interpolate in log capture."""
+        for kind in np.unique(kinds := self.kinds):
+            alike = np.flatnonzero(kinds == kind)
+            for cells in np.array_split(alike, -(-len(alike) // _CELLS_AT_ONCE)):
+                x = np.log(self.relative_capture[cells])
+                grid = Chebyshev(x.min(), x.max() + 1e-3, _LEAST_NODES + int(_NODES_PER_LOG * np.ptp(x)))
+                nodes, weights = (x, np.eye(len(x))) if len(x) <= grid.size else (grid.nodes, grid.weights(x))
+                yield cells, weights, self.subset(cells[: len(nodes)]).with_capture(np.exp(nodes), 0).of_all_counts()
+
+    def population_prior(self, n_kinds: int = 1) -> np.ndarray | None:
+        """Return the Beta distribution that each kind's captures seem to come from, at the prior's scale: 2 × kinds.
+
+        The weak prior of the fit would charge each held-out cell for a range of captures that no cell has.
+        """
+        priors = []
+        for kind in range(n_kinds):
+            cells = self.subset(alike) if np.count_nonzero(alike := self.kinds == kind) > 2 else self
+            capture = cells.relative_capture * self.prior_scale
+            spread = capture.var() / capture.mean() ** 2 - (cells.capture_cv**2).mean()
+            size = max((1 / capture.mean() - 1) / max(spread, _LEAST_SPREAD) - 1, 1)
+            priors.append((size * capture.mean(), size * (1 - capture.mean())))
+        return None if self.capture_prior is None else np.array(priors).T
+
+    def with_drawn_capture(self, rng: np.random.Generator) -> Self:
+        if self.capture_prior is None:
+            return self
+        drawn = rng.beta(*capture_beta(self.capture, self.capture_cv))
+        return self.changed(relative_capture=self.relative_capture * drawn / self.capture)
+
+    def marginal_of_shared_p(self) -> Marginal:
+        def prior(p: np.ndarray) -> np.ndarray:  # carried from the scale of the fit to the stored one
+            fitted = expit(logit(p) + np.log(self.mean_capture / self.prior_scale))
+            return stats.beta.pdf(fitted, *self.params["priors"]["p"]) * fitted * (1 - fitted) / (p * (1 - p))
+
+        return Marginal("p", {"": beta_with(np.max(self.p), np.max(self.p_sd))}, prior)
+
+    def marginal_of_r(self, gene: int, posteriors: dict[str, object]) -> Marginal:
+        shape, rate = self.params["priors"]["r"]
+        return Marginal("r", posteriors, stats.gamma(shape, scale=1 / rate).pdf, gene=gene)

@@ -1,0 +1,57 @@
+"""The scale of capture, which counts alone do not determine."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._base._checks import positive
+from .._counts import Statistics, scan
+
+_ASSUMED_MEAN = 0.1  # real cells reach ten times the mean depth
+_ASSUMED_DEEPEST = 0.95  # leaves room below 1 for the posterior
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the user knows of the scale: at most one of these."""
+
+    mean_capture: float | None = None
+    molecules_per_cell: float | None = None
+    spike_ins: np.ndarray | None = None  # input molecules per cell; NaN for ordinary genes
+    capture_prior: tuple[float, float] | None = None
+
+    def __post_init__(self) -> None:
+        given = [name for name, value in vars(self).items() if value is not None]
+        if len(given) > 1:
+            names = " and ".join(f"`{name}`" for name in given).replace("capture_prior", "priors.capture")
+            raise ValueError(f"{names} each set the scale of capture: pass only one.")
+        if self.mean_capture is not None:
+            positive(self.mean_capture, "mean_capture", most=1)
+        if self.molecules_per_cell is not None:
+            positive(self.molecules_per_cell, "molecules_per_cell")
+
+    @property
+    def kind(self) -> str:
+        if self.spike_ins is not None:
+            return "spike-ins"
+        return "given" if self.mean_capture or self.molecules_per_cell or self.capture_prior else "assumed"
+
+    def known_mean(self, statistics: Statistics, totals: np.ndarray, real: np.ndarray) -> float | None:
+        """Return the real cells' mean capture, if it is known before the fit."""
+        if self.molecules_per_cell is not None:
+            seen, present, name = totals[real].mean(), self.molecules_per_cell, "molecules_per_cell"
+        elif self.spike_ins is not None:
+            spikes = scan(statistics.counts, ~np.isnan(self.spike_ins)).totals
+            seen, present, name = spikes[real].mean(), np.nansum(self.spike_ins), "spike_ins"
+        else:
+            return self.mean_capture
+        if not 0 < seen <= present:
+            raise ValueError(
+                f"`{name}` states {present:,.6g} molecules in a cell, but the mean cell shows {seen:,.6g} of them. "
+                "Capture must be above 0 and at most 1: check the units."
+            )
+        return float(seen / present)
+
+    def assumed_mean(self, relative_capture: np.ndarray) -> float:
+        """Return the default mean capture, lowered if the deepest cell needs it."""
+        return float(min(_ASSUMED_MEAN, _ASSUMED_DEEPEST / relative_capture.max()))

@@ -1,0 +1,195 @@
+"""Fit a `p` for each gene or gates, alternating SVI on the genes with passes that update the cells."""
+
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from scipy.special import gammaln
+
+from ..._base._fields import spread
+from ..._counts import Histogram, Statistics
+from ..._math._distribution import CountDistribution, logit_normal_moments
+from ..._svi._optimiser import Optimiser
+from ..._svi._program import Params, pad, padded_size
+from .._interface import Problem
+from .._plan import Plan
+from ..shared import _inference as shared
+from ..shared._estimate import DepthClasses
+from ..shared._totals import Solution, capture_from_totals
+from ._cells import place_cells
+from ._program import PROGRAM, Data, cholesky
+
+_LEAST_SPREAD = 0.05  # of logit p between genes; at 0 the model is the shared one, and the fit would creep there
+_STEPS_IN_A_ROUND, _CELLS_PER_STEP = 8, 10_000  # a pass over this many cells costs about as much as one more step
+_ROUND_TOLERANCE = 10  # times that for a few steps, since the gain of a whole round is judged
+_LEAST_NODES, _LEAST_NODES_WITH_GATES = 16, 24  # what fits tend to end with; adding nodes means compiling again
+
+
+def fit_genes(statistics: Statistics, problem: Problem) -> tuple[dict[str, Any], np.ndarray | None]:
+    """Return the genes' fields of a `Genewise` fit, and the prior on capture."""
+    plan, optimiser, totals, mask = problem.plan, problem.optimiser, statistics.totals, statistics.mask
+    seen, filled = mask & (statistics.histogram.gene_sums(len(mask)) > 0), totals > 0
+    histogram = statistics.histogram.of_genes(seen)
+    first = _with_one_p(histogram, totals, int(seen.sum()), problem)
+    prior, capture = first.capture_prior, capture_from_totals(totals, np.zeros_like(totals), first)[0]
+    data, level = prepare(histogram, capture[filled], first, plan), np.log(capture[filled]).mean()
+    constant, params = data.constant, data.start
+    n_latent = _ROUND_TOLERANCE * (params["loc"].size + int(filled.sum()))
+    most_steps = _STEPS_IN_A_ROUND + int(filled.sum()) // _CELLS_PER_STEP
+    while not optimiser.converged and not optimiser.exhausted:
+        if data.pooling is not None and optimiser.losses:
+            data = data._replace(pooling=_pooling(params, data))
+        if prior is not None:
+            genes = CountDistribution(*(spread(values, seen) for values in summarise(params, plan)[0]))
+            least_nodes = max(len(data.nodes), _LEAST_NODES_WITH_GATES if plan.zero_inflated else _LEAST_NODES)
+            cells = place_cells(statistics, genes, prior, capture, for_genes=least_nodes)
+            # The counts do not fix the scale of capture, which would otherwise drift from round to round.
+            drift = np.log(cells.capture[filled]).mean() - level
+            capture = cells.capture / np.exp(drift)
+            data = data._replace(
+                nodes=cells.grid.nodes - drift,
+                cells_at=cells.sums["cells"],
+                molecules_at=cells.sums["molecules"][seen].T,
+                detected_at=cells.sums["detections"][seen].T if plan.zero_inflated else None,
+                constant=constant + cells.sums["constant"] - drift * totals.sum(),
+            )
+        before = len(optimiser.losses)
+        fitted = optimiser.run(PROGRAM, _padded(data._replace(start=params)), n_latent, most_steps=most_steps)
+        params = {name: values[..., : seen.sum()] if values.ndim else values for name, values in fitted.items()}
+        optimiser.converged &= optimiser.losses[before] - optimiser.losses[-1] < plan.svi.tolerance * n_latent
+    return {name: spread(values, mask) for name, values in _fields(params, seen[mask], totals, plan).items()}, prior
+
+
+def _with_one_p(histogram: Histogram, totals: np.ndarray, n_genes: int, problem: Problem) -> Solution:
+    """Return the default model's starting estimate, or its fit if a prior on capture moves the scale from there."""
+    data = shared.prepare(histogram, DepthClasses.of(np.zeros_like(totals), totals), (1, n_genes), problem.plan)
+    optimiser = Optimiser(problem.plan.svi, problem.optimiser.on_step, problem.rng)
+    return shared.summarise(data, shared.optimise(data, optimiser) if problem.plan.priors.capture else data.start)
+
+
+def _fields(params: Params, seen: np.ndarray, totals: np.ndarray, plan: Plan) -> dict[str, np.ndarray]:
+    """Summarise the guide. Genes without a molecule were left out, and get their posterior given the rest."""
+    (r, odds, gate), gate_sd, covariance = summary = summarise(params, plan)
+    slopes = np.stack([np.ones_like(r), -np.ones_like(r), gate], axis=1)  # of log r
+    r_sd, log_odds_sd = r * np.sqrt(np.einsum("gi,gij,gj->g", slopes, covariance, slopes)), covariance[:, 1, 1] ** 0.5
+    (shape, rate), (a, b), typical = plan.priors.r, plan.priors.gate, np.median(odds)
+    rate += np.log1p(typical * totals / summary[0].mean.sum()).sum()
+    unseen_variances = (
+        np.log1p(1 / shape),
+        np.log(odds).var() + np.median(log_odds_sd) ** 2,
+        (1 / a + 1 / b) * gate.any(),
+    )
+    covariance = spread(covariance, seen, np.diag(unseen_variances))
+    p = spread(odds / (1 + odds), seen, typical / (1 + typical))
+    fields = {"r": spread(r, seen, shape / rate), "r_sd": spread(r_sd, seen, shape**0.5 / rate), "p": p}
+    if plan.zero_inflated:
+        fields |= {"gate": spread(gate, seen, a / (a + b)), "gate_sd": spread(gate_sd, seen, stats.beta.std(a, b))}
+    return fields | {"p_sd": covariance[:, 1, 1] ** 0.5 * p * (1 - p), "covariance": covariance.reshape(-1, 9)}
+
+
+def prepare(histogram: Histogram, capture: np.ndarray, first: Solution, plan: Plan) -> Data:
+    """Arrange the statistics as they are for constant capture, with the guide started at moment estimates.
+
+    The estimates' constants are rough: they decide how many steps a fit takes, and not where it ends.
+    """
+    n_genes, priors = len(first.r), plan.priors
+    detected, molecules, squares = (histogram.gene_sums(n_genes, power) for power in (0, 1, 2))
+    mean, log_odds = molecules / capture.sum(), np.full(n_genes, np.log(first.odds))
+    pooling, start, blocks = None, {}, []  # each block is a location and a scale
+    if plan.zero_inflated:
+        a, b = priors.gate
+        predicted = np.exp(-mean / first.odds * np.log1p(first.odds * np.median(capture)))
+        # The zeros beyond those predicted, weighed against the prior by how many cells could have shown them.
+        excess = np.clip(1 - detected / len(capture) / (1 - predicted), 0, 0.9)
+        evidence = len(capture) * (1 - predicted) ** 4 / 2
+        gate = (a + evidence * excess) / (a + b + evidence)
+        blocks.append((np.log(gate / (1 - gate)), (2 + 2 * evidence * gate * (1 - gate)) ** -0.5))
+    if plan.shared_p:
+        start = {"p_loc": log_odds[0], "p_log_scale": np.log(first.log_odds_sd / 2)}
+    else:
+        # Pairs of molecules within a cell, over those that chance would give, estimate 1 + dispersion.
+        chance_pairs = mean**2 * (capture @ capture)
+        dispersion = np.maximum((squares - molecules) / chance_pairs - 1, 0.1 + chance_pairs**-0.5)
+        precision = (squares - molecules) / (2 + (squares - molecules) / len(capture) * 4)
+        own = np.log(mean * dispersion)
+        determined = (0.01 + precision) / (1 + precision)
+        centre = _trend(determined * own, determined, molecules)
+        log_odds = (centre + precision * own) / (1 + precision)
+        pooling = centre, np.array(1.0)
+        blocks.append((log_odds, 0.7 / np.sqrt(1 + precision)))
+    blocks.append((np.log(mean), 0.7 / np.sqrt(np.minimum(molecules, 10 * detected))))
+    loc, scale = np.moveaxis(np.array(blocks), 1, 0)
+    start |= {"loc": loc, "log_scale": np.log(scale), "slope": np.zeros((len(loc), *loc.shape))}
+
+    repeated = histogram.value > 1
+    return Data(
+        gene_weight=np.ones(n_genes),
+        detected=detected,
+        molecules=molecules,
+        pair_gene=histogram.gene[repeated].astype(np.int64),
+        pair_value=histogram.value[repeated].astype(float),
+        pair_cells=histogram.cells[repeated],
+        nodes=np.zeros(1),
+        cells_at=np.full(1, float(len(capture))),
+        detected_at=detected[None] if plan.zero_inflated else None,
+        molecules_at=molecules[None],
+        constant=-histogram.cells @ gammaln(histogram.value + 1.0),
+        r_prior=np.array(priors.r),
+        p_prior=np.array(priors.p) if plan.shared_p else None,
+        pooling=pooling,
+        gate_prior=np.array(priors.gate) if plan.zero_inflated else None,
+        start=start,
+    )
+
+
+def summarise(params: Params, plan: Plan) -> tuple[CountDistribution, np.ndarray, np.ndarray]:
+    """Take the mean count and the gate at their means, `p` at its median, and the `r` that goes with those.
+
+    The gate's deviation and the covariance come second and third.
+    """
+    n_genes = params["loc"].shape[1]
+    factor = cholesky(params, np)
+    # Stored in the order log mean, logit p, logit gate.
+    present = [2] * plan.zero_inflated + [1] * (not plan.shared_p) + [0]
+    loc, covariance = np.zeros((n_genes, 3)), np.zeros((n_genes, 3, 3))
+    loc[:, present] = params["loc"].T
+    covariance[:, np.array(present)[:, None], present] = np.einsum("ikg,jkg->gij", factor, factor)
+    if plan.shared_p:
+        loc[:, 1], covariance[:, 1, 1] = params["p_loc"], np.exp(2 * params["p_log_scale"])
+    gate = gate_sd = np.zeros(n_genes)
+    if plan.zero_inflated:
+        gate, gate_sd = logit_normal_moments(loc[:, 2], np.sqrt(covariance[:, 2, 2]))
+    r = np.exp(loc[:, 0] + covariance[:, 0, 0] / 2 - loc[:, 1]) / (1 - gate)
+    return CountDistribution(r, np.exp(loc[:, 1]), gate), gate_sd, covariance
+
+
+def _trend(values: np.ndarray, weights: np.ndarray, molecules: np.ndarray) -> np.ndarray:
+    """Return the parabola in log expression through Σ values / Σ weights, flattened where weights are few."""
+    x = np.log(molecules)
+    # x spans about ±3, so the ridge penalty weighs as much as one gene, except on the intercept.
+    basis = np.vander((x - np.average(x, weights=weights + 1e-9)) / 3, 3)
+    return basis @ np.linalg.solve(basis.T * weights @ basis + np.diag([1, 1, 1e-3]), values @ basis)
+
+
+def _pooling(params: Params, data: Data) -> tuple[np.ndarray, np.ndarray]:
+    """Update the trend and spread of logit p, counting each gene by how far its data determine it (MacKay's rule)."""
+    centre, width = data.pooling
+    offset = params["loc"][-2] - centre
+    determined = np.clip(1 - (cholesky(params, np)[-2] ** 2).sum(0) / width**2, 0.01, 1)
+    shift = np.clip(_trend(offset, determined, data.molecules), -1, 1)
+    offset -= determined * shift
+    # One imaginary gene at a spread of 1 keeps the rule defined for tiny data.
+    return centre + shift, np.sqrt((offset @ offset + 1) / (determined.sum() + 1)).clip(_LEAST_SPREAD)
+
+
+def _padded(data: Data) -> Data:
+    genes, pairs = padded_size(len(data.gene_weight), cost=16), padded_size(len(data.pair_gene), cost=4)
+    weights = ("gene_weight", "detected", "molecules", "detected_at", "molecules_at")
+    return data._replace(
+        **{name: pad(values, genes, zeros=True) for name in weights if (values := getattr(data, name)) is not None},
+        pooling=data.pooling and (pad(data.pooling[0], genes), data.pooling[1]),
+        pair_gene=pad(data.pair_gene, pairs),
+        pair_value=pad(data.pair_value, pairs),
+        pair_cells=pad(data.pair_cells, pairs, zeros=True),
+        start={name: pad(values, genes) if np.ndim(values) else values for name, values in data.start.items()},
+    )

@@ -1,0 +1,178 @@
+"""The default model, and the same with an `r` for each known or latent group."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from ..._base._checks import require_memory
+from ..._base._fields import stored
+from ..._counts import Statistics
+from ..._math._distribution import CountDistribution
+from .._interface import Labels, Marginal, Problem
+from .._proportional import Proportional
+from ._memberships import assign
+from ._totals import Solution, capture_from_totals
+
+_BYTES_PER_PARAMETER = 300  # of `r` in one group, while fitting
+_LEAST_OWN_SHARE = 0.01  # of the variance of `r`, where rounding would give all of it to the shared factor
+
+
+@dataclass(frozen=True, kw_only=True)
+class SharedP(Proportional):
+    """The default model: counts are NB(r[gene], θ[cell])."""
+
+    group_weights: np.ndarray = stored("uns")  # the groups' shares of the cells
+    group_capture: np.ndarray = stored("uns")  # their mean relative capture
+
+    @classmethod
+    def fit(cls, problem: Problem) -> Self:
+        from ._inference import fit_groups
+
+        codes, names = problem.labels
+        require_memory(
+            _BYTES_PER_PARAMETER * len(names) * problem.statistics.mask.sum(), "The fit", "Use fewer groups."
+        )
+        solution, weights = fit_groups(problem.statistics.with_remainder(problem.totals), codes, len(names), problem)
+        return cls._from(problem, solution, weights, problem.labels)
+
+    @classmethod
+    def _from(cls, problem: Problem, solution: Solution, weights: np.ndarray, labels: Labels) -> Self:
+        odds, r_total, real, n_genes = (
+            solution.odds,
+            np.nansum(solution.r, 0),
+            problem.real,
+            len(problem.statistics.mask),
+        )
+        capture, cv = capture_from_totals(problem.totals, labels.codes, solution)
+        sizes = np.bincount(labels.codes[real], minlength=len(weights))
+        group_capture = np.bincount(labels.codes[real], capture[real], len(weights)) / np.maximum(sizes, 1)
+        fit = cls(
+            p=odds / (1 + odds),
+            p_sd=solution.log_odds_sd * odds / (1 + odds) ** 2,
+            r_total=r_total,
+            expected_total=odds * r_total,
+            group_weights=weights,
+            group_capture=group_capture / capture[real].mean(),
+            capture_prior=solution.capture_prior,
+            mean_capture=1.0,
+            prior_scale=1.0,
+        )
+        r, r_sd = solution.r[:n_genes], solution.r_sd[:n_genes]
+        return fit._with_genes(r, r_sd, r * odds * group_capture)._with_cells(capture, cv, problem.totals, labels)
+
+    def _with_genes(self, r: np.ndarray, r_sd: np.ndarray, mean: np.ndarray) -> Self:
+        """Take genes × groups tables, and average them over the groups by their sizes."""
+        weights = self.group_weights
+        return self.changed(r=r @ weights, r_sd=np.sqrt(r_sd**2 @ weights**2), mean=mean @ weights)
+
+    def _with_cells(self, capture: np.ndarray, cv: np.ndarray, totals: np.ndarray, labels: Labels) -> Self:
+        """Take capture at the scale of its prior."""
+        fit = self.with_capture(capture / self.prior_scale, cv)
+        theta, r_total = fit.relative_capture * self.theta, np.atleast_1d(self.r_total)
+        mass = (r_total[labels.codes] + totals) * theta / (1 + theta)
+        return fit.changed(mass=mass, r_total=r_total if len(r_total) > 1 else float(r_total[0]))
+
+    def _tables(self) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        """Return `r` and its deviation as genes × groups, and the groups' names."""
+        return self.r[:, None], self.r_sd[:, None], [""]
+
+    def _solution(self) -> Solution:
+        log_odds_sd = self.p_sd / (self.p * (1 - self.p))
+        return Solution(*self._tables()[:2], self.theta / self.prior_scale, log_odds_sd, self.capture_prior)
+
+    def place(self, statistics: Statistics, totals: np.ndarray, labels: Labels) -> Self:
+        return self._with_cells(*capture_from_totals(statistics.totals, labels.codes, self._solution()), totals, labels)
+
+    def distribution(self, cell: np.ndarray, gene: np.ndarray) -> CountDistribution:
+        return CountDistribution(self.r[gene], self.relative_capture[cell] * self.theta)
+
+    def log_predictive(self, statistics: Statistics, labels: Labels) -> np.ndarray:
+        solution = self._solution()._replace(capture_prior=self.population_prior(len(self.group_weights)))
+        return assign(statistics, solution, self.group_weights).log_predictive
+
+    def draws(self, n_draws: int, rng: np.random.Generator) -> Iterator[Self]:
+        # All r share one uncertain factor, and fall as θ rises. The rest of each r's variance is its own.
+        r, r_sd, _, log_odds_sd, _ = self._solution()
+        own = np.maximum((r_sd / r) ** 2 - log_odds_sd**2, _LEAST_OWN_SHARE * (r_sd / r) ** 2)
+        for factor in rng.lognormal(0, log_odds_sd, n_draws):
+            drawn = self._with_genes(rng.gamma(1 / own, r * own) / factor, r_sd, r).with_drawn_capture(rng)
+            yield drawn.changed(p=self.p * factor / (1 - self.p + self.p * factor))
+
+    def n_parameters(self) -> int:
+        return len(self.group_weights) * (int(self.fitted.sum()) + 1 + (self.capture_prior is not None))
+
+    def compositions(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        r, _, names = self._tables()
+        return {name: (r[:, k] * self.theta / self.expected_total[k], r[:, k]) for k, name in enumerate(names)}
+
+    def marginals(self) -> Iterator[Marginal]:
+        yield self.marginal_of_shared_p()
+        r, r_sd, names = self._tables()
+        for gene in range(len(r)):
+            of_groups = zip(names, r[gene], r_sd[gene], strict=True)
+            yield self.marginal_of_r(gene, {k: stats.gamma((r / sd) ** 2, scale=sd**2 / r) for k, r, sd in of_groups})
+        yield from super().marginals()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Groups(SharedP):
+    """Each known group has its own `r`."""
+
+    group: Any = stored("obs")  # categorical
+    groups: np.ndarray = stored("uns")
+    group_r: np.ndarray = stored("varm", "{key}_r")
+    group_r_sd: np.ndarray = stored("varm", "{key}_r_sd")
+    group_mean: np.ndarray = stored("varm", "{key}_mean")
+
+    @property
+    def kinds(self) -> np.ndarray:
+        return self._positions(list(self.group.categories))[self.group.codes]
+
+    def _positions(self, names: list[str]) -> np.ndarray:
+        if unknown := sorted(set(map(str, names)) - set(self.groups)):
+            raise ValueError(f"The fit has no groups named {unknown}.")
+        return pd.Index(self.groups).get_indexer(list(map(str, names)))
+
+    def _with_genes(self, r: np.ndarray, r_sd: np.ndarray, mean: np.ndarray) -> Self:
+        return super()._with_genes(r, r_sd, mean).changed(group_r=r, group_r_sd=r_sd, group_mean=mean)
+
+    def _with_cells(self, capture: np.ndarray, cv: np.ndarray, totals: np.ndarray, labels: Labels) -> Self:
+        group, groups = pd.Categorical.from_codes(*labels), np.array(labels.names, dtype=object)
+        return super()._with_cells(capture, cv, totals, labels).changed(group=group, groups=groups)
+
+    def _tables(self) -> tuple[np.ndarray, np.ndarray, list[str]]:
+        return self.group_r, self.group_r_sd, list(self.groups)
+
+    def place(self, statistics: Statistics, totals: np.ndarray, labels: Labels) -> Self:
+        return super().place(statistics, totals, Labels(self._positions(labels.names)[labels.codes], list(self.groups)))
+
+    def distribution(self, cell: np.ndarray, gene: np.ndarray) -> CountDistribution:
+        return super().distribution(cell, gene)._replace(r=self.group_r[gene, self.kinds[cell]])
+
+    def variables(self) -> dict[str, tuple[Any, dict[str, Any]]]:
+        return super().variables() | {"r": (self.group_r, {"gene": None, "group": list(self.groups)})}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Mixture(Groups):
+    """The groups are latent. Each cell is described by its most probable one."""
+
+    group: Any = stored("obs", "{key}_component")
+    membership: np.ndarray = stored("obsm")
+
+    @classmethod
+    def fit(cls, problem: Problem) -> Self:
+        from ._inference import fit_mixture
+
+        solution, weights, membership = fit_mixture(problem.statistics.with_remainder(problem.totals), problem)
+        labels = Labels(membership.argmax(1), [str(k) for k in range(len(weights))])
+        return cls._from(problem, solution, weights, labels).changed(membership=membership)
+
+    def place(self, statistics: Statistics, totals: np.ndarray, labels: Labels) -> Self:
+        membership = assign(statistics, self._solution(), self.group_weights).membership
+        labels = Labels(membership.argmax(1), list(self.groups))
+        return super().place(statistics, totals, labels).changed(membership=membership)

@@ -1,0 +1,83 @@
+"""The record of depth, and the test of whether it still describes a matrix.
+
+Totals outlive the genes that they were summed over, so after slicing they cannot simply be compared. Each cell
+therefore also keeps one of its counts, with that gene's ID, as a spot check.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from .._base._fields import Record, stored
+from .._counts import Statistics
+from ._resampling import draw_seeds
+
+# A spot check is a 32-bit ID and the low bits of a count. Together they survive the float64 of an outer join.
+_COUNT_RANGE = 2**20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Depth(Record):
+    """Which matrix and which genes were summed, each cell's total, and the depth to which cells are brought."""
+
+    layer: str | None
+    gene_set: int  # identifies all the genes that were summed, whichever of them are left
+    estimated: bool = False  # whether the totals were scaled up for genes that the matrix never had
+    total: np.ndarray = stored("obs")
+    reference: np.ndarray = stored("obs", "{key}_reference_depth")
+    spot_check: np.ndarray = stored("obs", "_{key}_check", optional=True)
+    gene_id: np.ndarray = stored("var", "_{key}_gene_id", optional=True)  # 0 for features that were not summed
+    seed: np.ndarray = stored("obs", optional=True)  # with `gene_seed`, it decides each draw of `resampled`
+    gene_seed: np.ndarray = stored("var", "{key}_seed", optional=True)
+
+    @classmethod
+    def of(cls, statistics: Statistics, layer: str | None, gene_id: np.ndarray) -> Self:
+        """Record the totals that a pass has found. The reference is still to be chosen."""
+        column, count = statistics.spot.T
+        check = np.where(pd.Index(gene_id).duplicated(keep=False), 0, gene_id)[column] * _COUNT_RANGE
+        check = np.where(count > 0, check + count % _COUNT_RANGE, 0)
+        return cls(layer=layer, gene_set=gene_set(gene_id), total=statistics.totals, spot_check=check, gene_id=gene_id)
+
+    @property
+    def genes(self) -> np.ndarray:
+        return self.gene_id > 0
+
+    @property
+    def ratio(self) -> np.ndarray:
+        """The factor q that takes each cell to the reference depth."""
+        return self.reference / np.maximum(self.total, 1)
+
+    @property
+    def has_all_genes(self) -> bool:
+        return gene_set(self.gene_id) == self.gene_set
+
+    def at(self, reference: float) -> Self:
+        return self.changed(reference=np.full(len(self.total), float(reference)))
+
+    def seeded(self, rng: np.random.Generator) -> Self:
+        seed, gene_seed = draw_seeds(rng, self.total, len(self.gene_id), "resampled")
+        return self.changed(seed=seed, gene_seed=gene_seed)
+
+    def checked_columns(self) -> np.ndarray:
+        """Return the column of each cell's spot check, or -1 if that gene is gone."""
+        usable = np.flatnonzero(self.genes & ~pd.Index(self.gene_id).duplicated(keep=False))
+        return np.append(usable, -1)[pd.Index(self.gene_id[usable]).get_indexer(self.spot_check // _COUNT_RANGE)]
+
+    def describes(self, statistics: Statistics, columns: np.ndarray | int) -> bool:
+        """Tell whether a pass that looked up the `checked_columns` has found the counts that were recorded."""
+        spots = (columns < 0) | (statistics.looked_up % _COUNT_RANGE == self.spot_check % _COUNT_RANGE)
+        totals = statistics.totals == self.total if self.has_all_genes else statistics.totals <= self.total
+        return bool((spots & totals).all())
+
+
+def gene_ids(names: pd.Index, mask: np.ndarray) -> np.ndarray:
+    """Return a positive 32-bit hash of each name in `mask`, and 0 for the others."""
+    hashes = pd.util.hash_array(names.to_numpy(dtype=object), categorize=False)
+    return mask * (1 + hashes % np.uint64(2**32 - 1)).astype(np.int64)
+
+
+def gene_set(gene_id: np.ndarray) -> int:
+    """Identify a set of genes, in any order."""
+    return int(gene_id.sum())

@@ -1,0 +1,150 @@
+"""Counts at another depth. Each draw depends only on its cell's and its gene's seed, so blocks and slices agree."""
+
+import math
+from typing import Any
+
+import numba
+import numpy as np
+from scipy import sparse
+
+from .._counts import per_entry
+
+_NEXT_KEY = np.uint64(0x9E3779B97F4A7C15)  # SplitMix64's increment
+
+
+def draw_seeds(
+    rng: np.random.Generator, totals: np.ndarray, n_genes: int, purpose: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a seed for each cell and for each gene.
+
+    They depend on the data too: thinning twice with the same random numbers would not thin by the product.
+    """
+    own = np.random.default_rng([int(rng.integers(2**63)), int(totals.sum()), *purpose.encode()])
+    return own.integers(2**32, size=len(totals), dtype=np.uint32), own.integers(2**32, size=n_genes, dtype=np.uint32)
+
+
+def resample(block: sparse.csr_array, ratio: np.ndarray, cell_seed: np.ndarray, gene_seed: np.ndarray) -> np.ndarray:
+    """Return Binomial(u, q) for each non-zero, or u + Poisson(u (q - 1)) in rows whose ratio q is above 1."""
+    values = np.empty(block.nnz, dtype=np.int64)
+    _resample(
+        block.data, block.indices, block.indptr, np.array(ratio, dtype=float), *_keys(cell_seed, gene_seed), values
+    )
+    return values
+
+
+def deal(
+    block: sparse.csr_array,
+    cell_seed: np.ndarray,
+    gene_seed: np.ndarray,
+    shares: np.ndarray,
+    fold: int,
+    r: Any = np.nan,
+) -> np.ndarray:
+    """Return one fold of a Dirichlet-multinomial split with weights `shares · r`, for each non-zero's `r` or NaN."""
+    values = np.empty(block.nnz, dtype=np.int32)
+    reinforcement = np.full(block.nnz, np.nan_to_num(1 / r))  # 0 makes the split multinomial
+    _deal(block.data, block.indices, block.indptr, *_keys(cell_seed, gene_seed), reinforcement, shares, fold, values)
+    return values
+
+
+def round_at_random(block: sparse.csr_array, cell_seed: np.ndarray, gene_seed: np.ndarray) -> np.ndarray:
+    """Round each non-zero up with a probability equal to its fractional part, which keeps its mean."""
+    cell_key, gene_key = _keys(cell_seed, gene_seed)
+    return np.floor(block.data + _uniforms(per_entry(block, cell_key) | gene_key[block.indices])).astype(np.int32)
+
+
+@numba.njit(nogil=True, cache=True)
+def _uniforms(keys: np.ndarray) -> np.ndarray:
+    return np.array([_uniform(key) for key in keys])
+
+
+def _keys(cell_seed: np.ndarray, gene_seed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the two halves of each entry's key."""
+    return cell_seed.astype(np.uint64) << np.uint64(32), gene_seed.astype(np.uint64)
+
+
+@numba.njit(nogil=True, cache=True)
+def _deal(
+    data: np.ndarray,
+    genes: np.ndarray,
+    indptr: np.ndarray,
+    cell_seed: np.ndarray,
+    gene_seed: np.ndarray,
+    reinforcement: np.ndarray,
+    shares: np.ndarray,
+    fold: int,
+    values: np.ndarray,
+) -> None:
+    """Run Pólya's urn, in which each molecule makes its fold likelier for the next."""
+    start, stop = shares[:fold].sum(), shares[: fold + 1].sum() if fold < len(shares) - 1 else np.inf
+    for row in range(len(cell_seed)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            key, gain = cell_seed[row] | gene_seed[genes[entry]], reinforcement[entry]
+            # The folds lie side by side on a line. Each fold's call draws the same points, and counts its own.
+            before = through = 0
+            for molecule in range(data[entry]):
+                point = _uniform(key) * (1 + gain * molecule)
+                before += point < start + gain * before
+                through += point < stop + gain * through
+                key += _NEXT_KEY
+            values[entry] = through - before
+
+
+@numba.njit(nogil=True, cache=True)
+def _resample(
+    data: np.ndarray,
+    genes: np.ndarray,
+    indptr: np.ndarray,
+    ratio: np.ndarray,
+    cell_seed: np.ndarray,
+    gene_seed: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    for row in range(len(ratio)):
+        q = ratio[row]
+        log_lost = math.log1p(-q) if q < 1 else 0.0
+        for entry in range(indptr[row], indptr[row + 1]):
+            count, uniform = data[entry], _uniform(cell_seed[row] | gene_seed[genes[entry]])
+            if q >= 1:
+                rate = count * (q - 1)
+                mode = int(rate)
+                log_peak = mode * math.log(rate) - math.lgamma(mode + 1) - rate if mode else -rate
+                values[entry] = count + _invert(uniform, mode, log_peak, rate, 0.0)
+            elif count == 1:
+                values[entry] = uniform < q
+            else:
+                mode = int(count * q) if count * q > 10 else 0  # a short search from 0 is cheaper than `lgamma`
+                log_peak = (count - mode) * log_lost
+                if mode:
+                    log_peak += mode * math.log(q) + math.lgamma(count + 1)
+                    log_peak -= math.lgamma(mode + 1) + math.lgamma(count - mode + 1)
+                odds = q / (1 - q)
+                values[entry] = min(_invert(uniform, mode, log_peak, count * odds, odds), count)
+
+
+@numba.njit(nogil=True, cache=True)
+def _uniform(key: np.uint64) -> float:
+    """Hash a key to [0, 1) with the SplitMix64 finaliser."""
+    key = (key ^ (key >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    key = (key ^ (key >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float((key ^ (key >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _invert(uniform: float, start: int, log_probability: float, intercept: float, slope: float) -> int:
+    """Draw from the law with P(k + 1) / P(k) = (intercept - slope k) / (k + 1), searching outwards from `start`."""
+    above = below = math.exp(log_probability)
+    low = high = start
+    uniform -= above
+    # Rounding can leave a sliver of probability over, which ends the search at the tails and goes to `start`.
+    while uniform >= 0 and (above > 1e-200 or (low > 0 and below > 1e-200)):
+        if low > 0:
+            low -= 1
+            below *= (low + 1) / (intercept - slope * low)
+            uniform -= below
+            if uniform < 0:
+                return low
+        above *= (intercept - slope * high) / (high + 1)
+        high += 1
+        uniform -= above
+    return high if uniform < 0 else start

@@ -1,0 +1,5 @@
+"""Saving lazily read objects."""
+
+from ._write import write
+
+__all__ = ["write"]
