@@ -3,7 +3,7 @@
 import anndata as ad
 import numpy as np
 import pandas as pd
-from common import cell_data_sets, parser, show
+from common import LABELLED, cell_data_sets, parser, show
 from scipy import optimize, special, stats
 from sklearn.metrics import adjusted_rand_score
 from speed import VARIANTS
@@ -36,18 +36,12 @@ def real_fit(adata):
     ratio = (fit.obs["nbvcp_capture"] / fit.obs["nbvcp_total"])[deep]
     nv.pp.thin(fit, 0.25)
     thinned = nv.tl.nbvcp(fit, layer="thinned", outputs=(), copy=True)
-    top, own = np.argsort(-molecules)[:100], nv.tl.nbvcp(adata, shared_p=False, outputs=(), copy=True)
-    close = [
-        (abs(x.var["nbvcp_mean"].to_numpy()[top] * adata.n_obs / molecules[top] - 1) < 0.2).sum() for x in (fit, own)
-    ]
     return {
         "converged": fit.uns["nbvcp"]["converged"],
         "steps": len(fit.uns["nbvcp"]["elbo"]),
         "r off by (%)": 100 * error.abs().max(),
         "capture / total varies by (%)": 100 * (ratio.max() / ratio.min() - 1),
         "R after thinning to 0.25": thinned.uns["nbvcp"]["r_total"] / fit.uns["nbvcp"]["r_total"],
-        "top 100 means within 20%": close[0],
-        "the same, own p": close[1],
     }
 
 
@@ -76,7 +70,7 @@ def coverage(n_cells, n_genes, mean_theta, seeds):
 
 def main():
     folder = parser(__doc__).parse_args().data
-    data = dict(cell_data_sets(folder))
+    data = dict(cell_data_sets(folder, LABELLED))
     show("Default fits", pd.DataFrame({name: real_fit(adata) for name, adata in data.items()}).astype(float))
     data["ercc_klein_indrop"] = ercc = ad.read_h5ad(folder / "ercc_klein_indrop.h5ad")
     spiked = nv.tl.nbvcp(ercc, spike_ins="spike_molecules", copy=True)

@@ -12,6 +12,9 @@ import psutil
 from scipy import sparse
 from scoring import binomial
 
+# The sets of the benchmarks of layers, models and markers.
+LABELLED = ("kang_ifnb", "mixology_rnamix_celseq2", "pbmc3k", "zheng_sorted_pbmc")
+
 
 def parser(description):
     arguments = argparse.ArgumentParser(description=description)
@@ -19,11 +22,11 @@ def parser(description):
     return arguments
 
 
-def cell_data_sets(folder, least_cells=0):
+def cell_data_sets(folder, names=None):
     """Yield the name and contents of each file that has more than spike-ins."""
     for path in sorted(folder.glob("*.h5ad")):
         adata = ad.read_h5ad(path)
-        if adata.n_obs >= least_cells and not np.all(adata.var.get("is_spike", False)):
+        if (names is None or path.stem in names) and not np.all(adata.var.get("is_spike", False)):
             yield path.stem, adata
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scanpy as sc
 import scoring
-from common import cell_data_sets, parser, show
+from common import LABELLED, cell_data_sets, parser, show
 from scipy import sparse
 
 import nbvcp as nv
@@ -84,7 +84,7 @@ def main():
     options = arguments.parse_args()
     peers = PEERS | (SLOW_PEERS if options.slow_peers else {})
     rows, ranks = {}, {}
-    for name, adata in cell_data_sets(options.data):
+    for name, adata in cell_data_sets(options.data, LABELLED):
         counts = scoring.filtered(adata).X
         for design in options.designs:
             for seed in options.seeds:

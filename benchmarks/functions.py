@@ -71,7 +71,7 @@ def calls(fitted):
 
 
 def plots():
-    return [(f"pl.{name}", plot(name)) for name in nv.pl.__all__ if name != "compare"]
+    return [(f"pl.{name}", plot(name)) for name in nv.pl.__all__ if name not in ("compare", "factors")]
 
 
 def main():

@@ -6,7 +6,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import scanpy as sc
-from common import cell_data_sets, parser, show
+from common import LABELLED, cell_data_sets, parser, show
 from scipy import stats
 from scoring import binomial, filtered
 
@@ -51,7 +51,7 @@ def main():
     arguments.add_argument("--methods", nargs="+", default=["nbvcp", "t-test", "wilcoxon"])
     options = arguments.parse_args()
     rows = []
-    for name, source in cell_data_sets(options.data):
+    for name, source in cell_data_sets(options.data, LABELLED):
         counts = filtered(source).X
         for design in options.designs:
             # A small group makes few discoveries, so its rate needs more seeds.

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import scanpy as sc
 import scoring
-from common import cell_data_sets, parser, show
+from common import LABELLED, cell_data_sets, parser, show
 from depth_challenge import log_normalised, ours
 from sklearn.metrics import adjusted_rand_score
 
@@ -69,7 +69,7 @@ def main():
     arguments.add_argument("--seeds", type=int, default=5)
     options = arguments.parse_args()
     rows, rankings = {}, {}
-    for name, adata in cell_data_sets(options.data):
+    for name, adata in cell_data_sets(options.data, LABELLED):
         adata = scoring.filtered(adata[adata.obs["label"].notna()])
         counts, labels = adata.X, adata.obs["label"].cat.codes.to_numpy()
         genes = scoring.variable_genes(counts)

@@ -78,7 +78,7 @@ def false_markers(challenge, values, test="t"):
 
 
 def leak(challenge, pcs):
-    target = challenge.thinned - challenge.thinned.mean()
+    target, pcs = challenge.thinned - challenge.thinned.mean(), pcs - pcs.mean(0, dtype=float)
     residual = target - pcs @ np.linalg.lstsq(pcs, target)[0]
     n, k = pcs.shape
     return 1 - (residual @ residual) / (target @ target) * (n - 1) / (n - k - 1)

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+N_FACTORS = 6
 VARIANTS = {
     "default": {},
     "constant": {"variable_capture": False},
@@ -10,6 +11,7 @@ VARIANTS = {
     "own_p_gates": {"shared_p": False, "zero_inflated": True},
     "groups": {"groupby": "true_group"},
     "mixture": {"n_components": 2},
+    "factors": {"n_factors": N_FACTORS},
     "constant_own_p": {"variable_capture": False, "shared_p": False},
     "constant_gates": {"variable_capture": False, "zero_inflated": True},
     "constant_own_p_gates": {"variable_capture": False, "shared_p": False, "zero_inflated": True},

@@ -15,7 +15,7 @@ def test_sparse_passes_equal_dense_sums(fitted):
         fitted.obs["nbvcp_residual_score"], squares[:, fitted.var["nbvcp_mean"] >= 0.05].mean(1), rtol=1e-5
     )
     np.testing.assert_allclose(fitted.var["nbvcp_zeros_observed"], (dense(fitted.X)[real] == 0).mean(0))
-    if "nbvcp_r" not in fitted.varm:
+    if not {"nbvcp_r", "nbvcp_loadings"} & set(fitted.varm):
         p = fitted.var["nbvcp_p"].to_numpy() if "nbvcp_p" in fitted.var else fitted.uns["nbvcp"]["p"]
         gate = np.asarray(fitted.var.get("nbvcp_gate", 0.0))
         zeros = np.exp(oracle.log_pmf(0, fitted.var["nbvcp_r"].to_numpy(), p, fitted.obs["nbvcp_capture"], gate))

@@ -13,7 +13,7 @@ from numpyro.infer import Trace_ELBO
 from scipy import integrate, special, stats
 
 import nbvcp as nv
-from nbvcp._counts import open_counts, scan
+from nbvcp._counts import open_counts, scan, sums_by
 from nbvcp._math._distribution import CountDistribution
 from nbvcp._models import Plan
 from nbvcp._models.genewise import Genewise
@@ -23,7 +23,7 @@ from nbvcp._models.genewise._cells import place_cells
 from nbvcp._models.shared import _inference as _shared_fit
 from nbvcp._models.shared import _program as _shared
 from nbvcp._models.shared._estimate import DepthClasses
-from nbvcp._models.shared._memberships import assign, group_histogram
+from nbvcp._models.shared._memberships import assign
 from nbvcp._models.shared._totals import Solution
 from nbvcp._svi import _quadrature, _special
 from nbvcp._svi._optimiser import Optimiser
@@ -46,7 +46,7 @@ def shared_data(counts, group=None, variable_capture=True):
     """Give each cell its own class, as the oracle does."""
     group = np.zeros(len(counts), dtype=int) if group is None else group
     statistics, shape = statistics_of(counts), (group.max() + 1, counts.shape[1])
-    histogram = group_histogram(statistics, group, shape[0])
+    histogram = sums_by(statistics, group)[0]
     classes = DepthClasses(group, statistics.totals.astype(float), np.ones(len(counts)))
     return _shared_fit.prepare(
         histogram, classes, shape, Plan(priors=PRIORS) if variable_capture else Plan(variable_capture=False)

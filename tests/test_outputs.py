@@ -1,8 +1,11 @@
 """The layers, the scale of capture, and the getters."""
 
+import io
+
 import anndata as ad
 import numpy as np
 import oracle
+import pandas as pd
 import pytest
 import scanpy as sc
 from helpers import assert_same_results, dense, theta
@@ -51,6 +54,38 @@ def test_the_reference_ignores_near_empty_barcodes_and_one_huge_cell():
     assert default_reference_depth(np.r_[totals, totals[:100] // 5]) < reference / 1.5
 
 
+@pytest.mark.parametrize("share", [0.3, 0.7])
+def test_a_shallow_population_is_not_taken_for_barcodes(share):
+    rng = np.random.default_rng(0)
+    totals = (rng.lognormal(0, 0.2, 2000) * np.where(rng.random(2000) < share, 300, 30_000)).astype(int)
+    assert default_reference_depth(totals) < 300
+    deep = totals[totals > 3000]
+    assert default_reference_depth(np.r_[deep, rng.geometric(0.02, 500)]) == default_reference_depth(deep)
+
+
+def test_references_that_will_mislead_are_remarked_on(scanpy_settings):
+    adata, log = nv.datasets.pbmc(), io.StringIO()
+    with pytest.warns(UserWarning, match="100% of the cells have under half.*`reference_depth=451`"):
+        nv.pp.normalize(adata, reference_depth=1e4)
+    scanpy_settings(logfile=log, verbosity=2)
+    nv.pp.normalize(adata, reference_depth=50)
+    assert "far below the median" in log.getvalue()
+
+
+def test_scanpys_rank_test_and_fold_changes_are_right_on_resampled_log1p():
+    adata = nv.datasets.pbmc()
+    adata.obs["sample"] = pd.Categorical(np.tile(["deep", "shallow"], 350))
+    nv.pp.thin(adata, np.tile([1, 0.25], 350))
+    nv.tl.nbvcp(adata, layer="thinned", outputs=["resampled", "resampled_log1p"])
+    logged = adata.layers["nbvcp_resampled_log1p"]
+    np.testing.assert_allclose(dense(logged), np.log1p(dense(adata.layers["nbvcp_resampled"])), rtol=1e-6)
+    assert logged.data.all()
+    sc.tl.rank_genes_groups(adata, "sample", method="wilcoxon", layer="nbvcp_resampled_log1p")
+    table = sc.get.rank_genes_groups_df(adata, "deep")
+    assert (table["pvals_adj"] < 0.05).sum() == 0
+    assert abs(table["logfoldchanges"].median()) < 0.1
+
+
 def test_depth_makes_no_markers_in_log1p_or_resampled():
     adata = nv.datasets.simulate(1000, 600, p=0.95)
     thinned = np.arange(1000) % 2 == 0
@@ -67,11 +102,19 @@ def test_depth_makes_no_markers_in_log1p_or_resampled():
     assert false_markers(adata.layers["nbvcp_resampled"], stats.mannwhitneyu) <= 2
 
 
+def own_law(adata):
+    """Return the r and p that give each gene's molecules its own mean and dispersion."""
+    r, molecules = 1 / adata.var["nbvcp_dispersion"], adata.var["nbvcp_mean"] / adata.uns["nbvcp"]["mean_capture"]
+    molecules /= 1 - adata.var.get("nbvcp_gate", 0)
+    return r.to_numpy(), (molecules / (molecules + r)).to_numpy()
+
+
 def test_dense_outputs_follow_their_formulas(fits):
     adata = fits("default")
-    u, r, odds, p = dense(adata.X), adata.var["nbvcp_r"].to_numpy(), theta(adata), adata.uns["nbvcp"]["p"]
-    missed = p * (1 - adata.obs["nbvcp_capture"].to_numpy()[:, None])
-    np.testing.assert_allclose(adata.layers["nbvcp_denoised"], u + stats.nbinom.mean(r + u, 1 - missed), rtol=1e-6)
+    u, r, odds = dense(adata.X), adata.var["nbvcp_r"].to_numpy(), theta(adata)
+    own_r, own_p = own_law(adata)
+    missed = own_p * (1 - adata.obs["nbvcp_capture"].to_numpy()[:, None])
+    np.testing.assert_allclose(adata.layers["nbvcp_denoised"], u + stats.nbinom.mean(own_r + u, 1 - missed), rtol=1e-6)
     np.testing.assert_allclose(adata.layers["nbvcp_fractions"], (r + u) / (r + u).sum(1, keepdims=True), rtol=1e-6)
     law = stats.nbinom(r, 1 / (1 + odds))
     np.testing.assert_allclose(adata.layers["nbvcp_residuals"], (u - law.mean()) / law.std(), rtol=1e-5)
@@ -84,7 +127,9 @@ def test_gated_outputs_equal_sums_over_the_molecules(fits):
     gene = adata.var["nbvcp_mean"].sub(1).abs().argmin()
     r, p, gate = adata.var.iloc[gene][["nbvcp_r", "nbvcp_p", "nbvcp_gate"]].astype(float)
     capture, u, m = adata.obs["nbvcp_capture"].to_numpy(), dense(adata.X)[:, gene], np.arange(3000)
-    joint = np.exp(oracle.log_pmf(m, r, p, 1.0, gate)) * stats.binom.pmf(u[:, None], m, capture[:, None])
+    joint = np.exp(oracle.log_pmf(m, r, own_law(adata)[1][gene], 1.0, gate)) * stats.binom.pmf(
+        u[:, None], m, capture[:, None]
+    )
     np.testing.assert_allclose(adata.layers["nbvcp_denoised"][:, gene], joint @ m / joint.sum(1), rtol=1e-5)
     law = np.exp(oracle.log_pmf(m, r, p, capture, gate))
     np.testing.assert_allclose(
@@ -104,7 +149,7 @@ def test_expression_equals_the_layers_after_slicing(fitted):
 
 
 @pytest.mark.parametrize("kind", ["denoised", "fractions"])
-@pytest.mark.parametrize("variant", ["default", "own_p_gates", "groups"])
+@pytest.mark.parametrize("variant", ["default", "own_p_gates", "groups", "factors"])
 def test_draws_agree_with_means_and_intervals(fits, variant, kind):
     adata = fits(variant)
     chosen = {"cells": [0, 1, 2], "genes": np.argsort(-adata.var["nbvcp_mean"].to_numpy())[[0, 10, 40]]}
@@ -176,7 +221,7 @@ def test_known_molecules_and_spike_ins_give_the_true_capture():
         np.testing.assert_array_equal(fit.obs["nbvcp_total"], fitted_counts.sum(1))
 
 
-@pytest.mark.parametrize("variant", ["default", "constant", "gates", "own_p_gates", "mixture"])
+@pytest.mark.parametrize("variant", ["default", "constant", "gates", "own_p_gates", "mixture", "factors"])
 def test_posterior_draws_match_the_stored_summaries(fits, variant):
     adata = fits(variant)
     genes, cells = adata.var["nbvcp_mean"].nlargest(3).index, ["cell5", "cell1"]

@@ -10,7 +10,7 @@ from scipy import stats
 
 import nbvcp as nv
 
-PLOTS = [name for name in nv.pl.__all__ if name != "compare"]
+PLOTS = [name for name in nv.pl.__all__ if name not in ("compare", "factors")]
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +41,7 @@ def test_gene_plots(adata):
     counts = dense(adata.X)
     seen = counts.any(0)
     law = stats.nbinom(adata.var["nbvcp_r"].to_numpy(), 1 / (1 + theta(adata)))
-    x, y = line(nv.pl.dispersion(adata, show=False), "posterior estimate")
+    x, y = line(nv.pl.dispersion(adata, show=False), "the gene's own")
     np.testing.assert_allclose([x, y], [counts.mean(0)[seen], adata.var["nbvcp_dispersion"][seen]])
     ax = nv.pl.mean_variance(adata, show=False)
     np.testing.assert_allclose(line(ax, "observed")[1], counts.var(0)[seen] / x)
@@ -117,7 +117,7 @@ def test_names_stay_text_and_misfits_are_named():
         assert any(name in text.get_text() for text in figure.findobj(Text))
 
 
-@pytest.mark.parametrize("variant", ["constant", "own_p_gates", "mixture"])
+@pytest.mark.parametrize("variant", ["constant", "own_p_gates", "mixture", "factors"])
 @pytest.mark.parametrize("plot", PLOTS)
 def test_plots_work_on_slices_of_variants_and_are_labelled(fits, variant, plot):
     figure = getattr(nv.pl, plot)(fits(variant)[5:150, 20:], show=False).figure

@@ -13,7 +13,7 @@ from nbvcp._analysis._layers import OUTPUTS
 
 @pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|shard)")
 @pytest.mark.parametrize("kind", ["h5ad", "zarr"])
-@pytest.mark.parametrize("variant", ["default", "constant", "own_p_gates", "groups", "mixture"])
+@pytest.mark.parametrize("variant", ["default", "constant", "own_p_gates", "groups", "mixture", "factors"])
 def test_results_survive_a_file(fits, variant, kind, tmp_path):
     adata = fits(variant)
     nv.tl.goodness_of_fit(adata)
@@ -51,7 +51,7 @@ def test_the_seed_decides_what_is_random(small):
 def test_format_1_opens_and_plots():
     adata = ad.read_h5ad(Path(__file__).parent / "data" / "format_1.h5ad")
     for key in ("nbvcp", "genewise", "mixture"):
-        for kind in OUTPUTS:
+        for kind in set(OUTPUTS) - {"resampled_log1p"}:
             computed = nv.get.expression(adata, kind, key=key)
             np.testing.assert_allclose(computed, dense(adata.layers[f"{key}_{kind}"]), rtol=1e-5, atol=1e-7)
         assert len(nv.pl.diagnostics(adata, key=key, show=False).axes) == 6

@@ -75,6 +75,8 @@ def test_every_variant_converges_to_the_observed_means(fitted):
     [
         {"groupby": "true_group", "n_components": 2},
         {"groupby": "true_group", "shared_p": False},
+        {"n_factors": 5, "zero_inflated": True},
+        {"batch_key": "true_group"},
         {"n_components": 2, "zero_inflated": True},
         {"shared_p": False, "svi": nv.SVIOptions(batch_size=8)},
         {"shared_p": False, "priors": nv.Priors(p=(2, 2))},

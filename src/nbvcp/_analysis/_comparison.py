@@ -19,7 +19,11 @@ def held_out_scores(
         of_train, of_test = labels[name].of(~testing), labels[name].of(testing)
         fit = fit_model(plan, train, train.totals, of_train, Scale(), np.random.default_rng(seed))
         scores[name] = fit.log_predictive(test, of_test)
-        facts[name] = {"n_parameters": fit.n_parameters(), "converged": fit.converged}
+        facts[name] = {
+            "n_parameters": fit.n_parameters(),
+            "converged": fit.converged,
+            "lower_bound": fit.scores_are_bounds,
+        }
     return _ranking(pd.DataFrame(scores), pd.DataFrame.from_dict(facts, orient="index"))
 
 

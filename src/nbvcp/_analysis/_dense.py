@@ -23,7 +23,7 @@ class _Posterior(NamedTuple):
 
 
 def _posterior(kind: str, block: sparse.csr_array, fit: Fit) -> _Posterior:
-    counts, model = block.toarray(), fit.of_all_counts()
+    counts, model = block.toarray(), fit.rates() if kind == "denoised" else fit.of_all_counts()
     if kind == "denoised":
         capture, odds = fit.capture[:, None], model.theta / (fit.relative_capture[:, None] * fit.mean_capture)
         scale = odds * (1 - capture) / (1 + odds * capture)

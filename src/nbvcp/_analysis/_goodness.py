@@ -72,10 +72,10 @@ def goodness(counts: Counts, whole_fit: Fit, real: np.ndarray) -> Goodness:
 def _expect(fit: Fit, scored: np.ndarray) -> dict[str, np.ndarray]:
     """Sum each gene's expectations over the cells, and score each cell as if all its counts were zero."""
     score, expected = np.zeros(len(fit.mass)), {}  # type: ignore[var-annotated]
-    for members, weights, model in fit.representatives():
+    for members, weights, model, genes in fit.representatives():
         mean, variance = model.mean, model.variance
         at_zero = mean**2 / variance  # the squared residual of a zero, and the gene's information on capture
-        score[members] = weights @ at_zero[:, scored].sum(1)
+        score[members] += weights @ at_zero[:, scored[genes]].sum(1)
         cells, leverage = weights.sum(0), fit.capture_cv[members] ** 2 @ weights
         sums = {
             "mean": cells @ mean,
@@ -86,7 +86,8 @@ def _expect(fit: Fit, scored: np.ndarray) -> dict[str, np.ndarray]:
             "bins": np.array([cells @ probability for probability in model.small_count_probabilities(_BINS)]),
             "ungated_zeros": cells @ (1 + model.theta) ** -model.r,
         }
-        expected = {name: expected.get(name, 0) + values for name, values in sums.items()}
+        for name, values in sums.items():
+            expected.setdefault(name, np.zeros((*values.shape[:-1], len(scored))))[..., genes] += values
     return expected | {"score": score}
 
 

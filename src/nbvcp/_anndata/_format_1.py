@@ -23,15 +23,20 @@ def depth_notes(adata: AnnData, key: str) -> tuple[dict[str, Any], np.ndarray]:
 
 
 def fit_fields(adata: AnnData, key: str, fields: dict[str, Any], totals: np.ndarray) -> dict[str, Any]:
-    """Return the fields that a fit lacks."""
+    """Return the fields that a fit lacks, or must have corrected."""
     uns, capture = plain(adata.uns[key]), fields["relative_capture"]
     # The mean relative capture is exactly 1 only over all the cells that were fitted.
     whole = np.isclose(capture @ (totals >= uns["depth_floor"]), np.sum(totals >= uns["depth_floor"]), rtol=1e-12)
-    added: dict[str, Any] = {"n_cells": len(totals) * whole}
+    added: dict[str, Any] = {"n_cells": len(totals) * whole, "dispersion_sd": fields["r_sd"] / fields["r"] ** 2}
     if "covariance" in fields:  # a shared p was in `uns` alone
         return added | {name: uns[name] + 0 * fields["r"] for name in ("p", "p_sd")}
     theta, r_total = capture * uns["mean_capture"] * uns["p"] / (1 - uns["p"]), uns["r_total"]
     if "group" in fields:
+        # Its dispersions and means were those that `r` implies, so `denoised` stays as it was.
+        r, group_capture = fields["group_r"], np.where(uns["group_capture"] > 0, uns["group_capture"], 1)
+        mean = r * group_capture * uns["mean_capture"] * uns["p"] / (1 - uns["p"])
+        added |= {"group_dispersion": 1 / r, "group_dispersion_sd": fields["group_r_sd"] / r**2}
+        added |= {"group_capture": group_capture, "group_mean": mean}
         r_total = np.asarray(fields["group"].astype(object)).astype(str)[:, None] == uns["groups"].astype(str)
         r_total = r_total @ np.atleast_1d(uns["r_total"])
     return added | {"mass": (r_total + totals) * theta / (1 + theta)}

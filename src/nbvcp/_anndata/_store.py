@@ -58,8 +58,8 @@ def read_fit(adata: AnnData, key: str) -> tuple[Fit, Depth]:
         raise unusable(f"The fit under {key!r} is of other counts or genes than `nv.pp.normalize` last used")
     model = model_for(Plan.from_params(uns["params"]))
     fields = read_fields(adata, model, key, uns)
-    if uns["format"] == 1 and depth and {"relative_capture", "r"} <= fields.keys():
-        fields = format_1.fit_fields(adata, key, fields, depth.total) | fields
+    if uns["format"] == 1 and depth and {"relative_capture", "r", "r_sd"} <= fields.keys():
+        fields |= format_1.fit_fields(adata, key, fields, depth.total)
     lost = [place.stored_name(key, name) for name, place in model.places() if not place.optional and name not in fields]
     if lost or depth is None or depth.seed is None or depth.gene_seed is None:
         raise unusable(f"The fit under {key!r} has lost {lost[0] if lost else 'its depths'}, as happens in `concat`")

@@ -2,12 +2,14 @@
 
 import inspect
 import os
+import sys
 import traceback
 import warnings
 from datetime import datetime
 from pathlib import Path
 
 from scanpy import logging, settings
+from tqdm import tqdm
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
 
@@ -22,9 +24,10 @@ def finished(start: datetime, message: str) -> None:
     logging.info(f"    finished ({{time_passed}}): {message}", time=start)
 
 
-def talkative() -> bool:
-    """Tell whether progress may be shown: at Scanpy's default verbosity, but not when only errors are wanted."""
-    return settings.verbosity > 0
+def progress() -> tqdm:
+    """Return a counter that appears after five seconds, in a terminal or a notebook but not in a log file."""
+    watched = (sys.stderr.isatty() or "ipykernel" in sys.modules) and settings.verbosity > 0
+    return tqdm(bar_format="nbvcp: step {n}, {elapsed}", delay=5, mininterval=1, leave=False, disable=not watched)
 
 
 def warn(message: str) -> None:

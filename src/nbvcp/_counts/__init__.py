@@ -2,5 +2,6 @@
 
 from ._blocks import Counts, Summary
 from ._checks import NotCountsError, per_entry, rounded_up, with_values
+from ._groups import PairIndex, sums_by
 from ._open import open_counts, row_kinds
-from ._statistics import Histogram, PairIndex, Statistics, scan
+from ._statistics import Histogram, Statistics, depth_band, scan

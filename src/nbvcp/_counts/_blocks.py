@@ -52,8 +52,13 @@ class Counts(ABC):
     lazy = False  # whether layers come back as Dask arrays
 
     @abstractmethod
-    def reduce(self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False) -> Summary:
-        """Summarise every block. `coarse` asks for larger blocks, for summaries that are costly to add."""
+    def reduce(
+        self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False, on_block: Any = None
+    ) -> Summary:
+        """Summarise every block. `coarse` asks for larger blocks, for summaries that are costly to add.
+
+        `on_block` is called after each block, except on Dask, which has its own displays of progress.
+        """
 
     @abstractmethod
     def sparse_layer(self, values: Callable[..., np.ndarray], *per_cell: Any, dtype: type = np.float32) -> Any:
@@ -84,7 +89,9 @@ class LocalCounts(Counts):
         self._row_sizes: np.ndarray | None = None  # non-zeros in each row, known after one pass
         self._canonical = False  # whether a pass has found every piece in need of no check or repair
 
-    def reduce(self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False) -> Summary:
+    def reduce(
+        self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False, on_block: Any = None
+    ) -> Summary:
         sizes = np.empty(self.shape[0], dtype=np.int64)
         rewritten = []
 
@@ -94,7 +101,10 @@ class LocalCounts(Counts):
             sizes[rows] = np.diff(block.indptr)
             if block.data.dtype != np.int32 or (sparse.issparse(piece) and not _same_structure(block, piece)):
                 rewritten.append(rows)
-            return summarise(rounded_up(block), *(values[rows] for values in per_cell))
+            summary = summarise(rounded_up(block), *(values[rows] for values in per_cell))
+            if on_block:
+                on_block()
+            return summary
 
         summary = merge(_in_threads(work, self.slices(8 * BLOCK_SIZE if coarse else BLOCK_SIZE)))
         self._row_sizes, self._canonical = sizes, not rewritten
@@ -114,7 +124,7 @@ class LocalCounts(Counts):
             entries = slice(indptr[rows.start], indptr[rows.stop])
             data[entries] = new = values(block, *(column[rows] for column in per_cell))
             indices[entries] = block.indices
-            return new.dtype.kind == "i" and not new.all()  # only random counts can be zero
+            return new.dtype != np.float32 and not new.all()  # the float32 outputs are never zero
 
         has_zeros = list(_in_threads(fill, self.slices(BLOCK_SIZE)))
         layer = sparse.csr_matrix((data, indices, indptr), shape=self.shape)

@@ -32,7 +32,9 @@ class DaskCounts(Counts):
         self.shape, self._matrix, self._convert = matrix.shape, matrix, convert
         self._rows = [slice(start, stop) for start, stop in pairwise(np.cumsum((0, *matrix.chunks[0])).tolist())]
 
-    def reduce(self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False) -> Summary:
+    def reduce(
+        self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False, on_block: Any = None
+    ) -> Summary:
         parts = self._tasks(lambda block, *rows: summarise(rounded_up(block), *rows), per_cell)
         while len(parts) > 1:
             parts = [dask.delayed(merge)(parts[group]) for group in even_slices(len(parts), _FAN_IN)]

@@ -13,6 +13,7 @@ from ._checks import MAX_COUNT
 
 # Counts below this are tallied in a dense table; the few above it are kept sparse.
 _TABLE_ROWS = 16
+_BAND_WIDTH = 0.15  # in log depth; taking a band's cells as equally deep adds under 0.002 to a dispersion
 _SAMPLED_CELLS = 300  # enough to tell what is true of most cells
 
 
@@ -42,6 +43,7 @@ class Statistics(NamedTuple):
     mask: np.ndarray  # the genes that count
     totals: np.ndarray  # over those
     histogram: Histogram  # of all genes, in one group; empty unless it was asked for
+    by_band: dict[int, np.ndarray]  # each gene's molecules in each `depth_band`; likewise
     spot: np.ndarray  # cells × 2: the column and the count of one of each cell's non-zeros
     looked_up: np.ndarray  # each cell's count in the column that was asked for
     sample: sparse.csr_array  # a few evenly spaced cells
@@ -68,6 +70,11 @@ class Statistics(NamedTuple):
         return self._replace(mask=mask, totals=self.totals + rest, histogram=histogram, remainder=rest)
 
 
+def depth_band(totals: np.ndarray) -> np.ndarray:
+    """Return the number of each total's narrow band."""
+    return (np.log(totals) / _BAND_WIDTH).astype(np.int64)
+
+
 def scan(counts: Counts, mask: np.ndarray, *, histogram: bool = False, look_up: Any = 0) -> Statistics:
     """Collect the statistics, reading the counts once. `look_up` names a column for each cell."""
     n_cells, n_genes = counts.shape
@@ -77,12 +84,21 @@ def scan(counts: Counts, mask: np.ndarray, *, histogram: bool = False, look_up: 
     cells, sums = counts.reduce(work, np.full(n_cells, look_up, dtype=np.int32), sampled)
     pairs = sparse.coo_array((n_genes, 1))
     if histogram:
-        small = sparse.csr_array(sums["small"].T)
+        small = sparse.csr_array(sums.pop("small").T)
         small.resize(sums["large"].shape)
-        pairs = (small + sums["large"]).sorted_indices().tocoo()
+        pairs = (small + sums.pop("large")).sorted_indices().tocoo()
     found = Histogram(np.zeros_like(pairs.row), pairs.row, pairs.col, pairs.data.astype(float))
     sample = sparse.vstack(cells["sample"], format="csr")
-    return Statistics(counts, mask, cells["totals"], found, cells["spot"], cells["looked_up"], sample)
+    return Statistics(
+        counts,
+        mask,
+        cells["totals"],
+        found,
+        {int(band): sums[band] for band in sums},
+        cells["spot"],
+        cells["looked_up"],
+        sample,
+    )
 
 
 def _scan_block(
@@ -97,10 +113,13 @@ def _scan_block(
     if not histogram:
         return Summary(cells, {})
     small, keys = np.zeros((_TABLE_ROWS, n_genes), dtype=np.int32), np.empty(block.nnz, dtype=np.int64)
-    keys, repeats = np.unique(keys[: _tally(block.data, block.indices, small, keys)], return_counts=True)
+    bands, band = np.unique(depth_band(np.maximum(totals, 1)), return_inverse=True)
+    by_band = np.zeros((len(bands), n_genes))
+    n_large = _tally(block.data, block.indices, block.indptr, band, small, keys, by_band)
+    keys, repeats = np.unique(keys[:n_large], return_counts=True)
     gene_and_count = (keys >> 32).astype(np.int32), keys.astype(np.int32)
     large = sparse.csr_array((repeats, gene_and_count), shape=(n_genes, 2**31 - 1))
-    return Summary(cells, {"small": small, "large": large})
+    return Summary(cells, {"small": small, "large": large} | dict(zip(map(str, bands), by_band, strict=True)))
 
 
 @numba.njit(nogil=True, cache=True)
@@ -123,43 +142,16 @@ def _read_rows(data: Any, genes: Any, indptr: Any, look_up: Any, totals: Any, sp
 
 
 @numba.njit(nogil=True, cache=True)
-def _tally(data: np.ndarray, genes: np.ndarray, small: np.ndarray, large_keys: np.ndarray) -> int:
+def _tally(data: Any, genes: Any, indptr: Any, band: Any, small: Any, large_keys: Any, by_band: Any) -> int:
     n_large, cells, n_genes = 0, small.ravel(), np.uint32(small.shape[1])
-    for entry in range(len(data)):
-        count, gene = np.uint32(data[entry]), np.uint32(genes[entry])
-        if count < _TABLE_ROWS:
-            cells[count * n_genes + gene] += 1
-        else:
-            large_keys[n_large] = (np.int64(gene) << 32) + count
-            n_large += 1
+    for row in range(len(band)):
+        molecules = by_band[band[row]]
+        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
+            count, gene = np.uint32(data[entry]), np.uint32(genes[entry])
+            molecules[gene] += count
+            if count < _TABLE_ROWS:
+                cells[count * n_genes + gene] += 1
+            else:
+                large_keys[n_large] = (np.int64(gene) << 32) + count
+                n_large += 1
     return n_large
-
-
-class PairIndex:
-    """Numbers the (gene, count) pairs of a histogram, so that a sum over a cell's counts is a sparse product."""
-
-    def __init__(self, histogram: Histogram, n_genes: int) -> None:
-        self.gene, self.value = histogram.gene, histogram.value
-        self._first = np.searchsorted(self.gene, np.arange(n_genes + 1))
-
-    def indicators(self, block: sparse.csr_array) -> sparse.csr_array:
-        """Return the cells × pairs matrix of ones. Every pair of the block must be in the histogram."""
-        pairs = np.empty(block.nnz, dtype=np.int32)
-        _find_pairs(block.data, block.indices, self._first, self.value, pairs)
-        return sparse.csr_array((np.ones(block.nnz), pairs, block.indptr), shape=(block.shape[0], len(self.gene)))
-
-    def histogram(self, cells: sparse.csr_array) -> Histogram:
-        """Unpack a groups × pairs matrix of cell numbers."""
-        entries = cells.sorted_indices().tocoo()
-        return Histogram(entries.row, self.gene[entries.col], self.value[entries.col], entries.data)
-
-
-@numba.njit(nogil=True, cache=True)
-def _find_pairs(data: np.ndarray, genes: np.ndarray, first: np.ndarray, values: np.ndarray, pairs: np.ndarray) -> None:
-    for entry in range(len(data)):
-        gene, count = genes[entry], data[entry]
-        # A gene's values ascend from 1 with few gaps, so this is nearly always the place.
-        pair = min(first[gene] + count, first[gene + 1]) - 1
-        while values[pair] > count:
-            pair -= 1
-        pairs[entry] = pair

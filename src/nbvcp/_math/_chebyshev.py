@@ -8,6 +8,7 @@ import numpy as np
 from numpy.polynomial import chebyshev
 
 _SIZES = (8, 12, 16, 24, 32, 48, 64, 96, 128)  # few, since JAX compiles anew for each
+_LEAST_NODES, _NODES_PER_UNIT = 8, 6
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,11 @@ class Chebyshev:
             if sum(tail.sum() for tail in tails) <= error:
                 break
         return grid
+
+    @classmethod
+    def spanning(cls, x: np.ndarray) -> "Chebyshev":
+        """Cover these values of log capture, with enough nodes for a count's moments to 1e-6."""
+        return cls(x.min(), x.max() + 1e-3, _LEAST_NODES + int(_NODES_PER_UNIT * np.ptp(x)))
 
     @property
     def nodes(self) -> np.ndarray:

@@ -8,10 +8,14 @@ _GENES = 2000  # as in Scanpy's tutorials
 
 def principal_components(values: sparse.csr_array, n_components: int, seed: int = 0) -> np.ndarray:
     """Return the cells' scores on the leading components of the genes that vary most, centred and unscaled."""
-    from sklearn.utils.extmath import randomized_svd
-
     variance = (values * values).mean(0) - values.mean(0) ** 2
     dense = values[:, np.sort(np.argsort(-variance, kind="stable")[:_GENES])].toarray()
-    dense -= dense.mean(0)
-    vectors, scales, _ = randomized_svd(dense, min(n_components, *dense.shape), n_iter=4, random_state=seed)
-    return vectors * scales
+    return leading_components(dense - dense.mean(0), min(n_components, *dense.shape), seed)[0]
+
+
+def leading_components(centred: np.ndarray, n: int, seed: int, iterations: int = 4) -> tuple[np.ndarray, np.ndarray]:
+    """Return the scores (cells × n) and the axes (genes × n)."""
+    from sklearn.utils.extmath import randomized_svd
+
+    vectors, scales, axes = randomized_svd(centred, n, n_iter=iterations, random_state=seed)
+    return vectors * scales, axes.T

@@ -3,7 +3,6 @@
 from zlib import crc32
 
 import numpy as np
-from tqdm import tqdm
 
 from .._base import _messages as messages
 from .._counts import Statistics
@@ -12,14 +11,17 @@ from .._svi import import_jax
 from ._interface import Fit, Labels, Problem
 from ._plan import Plan
 from ._scale import Scale
+from .factors import Factors
 from .genewise import Genewise
 from .shared import Groups, Mixture, SharedP
 
-MODELS = SharedP, Groups, Mixture, Genewise
+MODELS = SharedP, Groups, Mixture, Genewise, Factors
 
 
 def model_for(plan: Plan) -> type[Fit]:
     """Return the model that a plan asks for."""
+    if plan.n_factors:
+        return Factors
     if plan.genewise:
         return Genewise
     return Mixture if plan.n_components else SharedP if plan.groupby is None else Groups
@@ -36,9 +38,7 @@ def fit_model(
     from .._svi._optimiser import Optimiser
     from .._svi._textbook import TextbookOptimiser
 
-    with tqdm(
-        desc="nbvcp", unit=" steps", delay=5, mininterval=1, leave=False, disable=not messages.talkative()
-    ) as bar:
+    with messages.progress() as bar:
         optimiser = (TextbookOptimiser if plan.svi.textbook else Optimiser)(plan.svi, bar.update, rng)
         fit = model_for(plan).fit(Problem(statistics, totals, real, labels, plan, optimiser, rng))
 

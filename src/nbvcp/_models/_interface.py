@@ -7,6 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 from scipy.special import expit, logit
 
@@ -25,6 +26,12 @@ class Labels(NamedTuple):
 
     codes: np.ndarray
     names: list[str]
+
+    def among(self, names: Any, what: str) -> np.ndarray:
+        """Return each cell's position in a fit's list of names."""
+        if unknown := sorted(set(self.names) - set(names)):
+            raise ValueError(f"The fit has no {what} named {unknown}; it has {list(names)}.")
+        return pd.Index(names).get_indexer(self.names)[self.codes]
 
     def of(self, cells: np.ndarray) -> "Labels":
         """Keep these cells, and the names that they bear."""
@@ -54,6 +61,15 @@ class Marginal(NamedTuple):
     cell: int | None = None
 
 
+class StandIns(NamedTuple):
+    """A few cells, real or not, that stand for many in sums over the cells."""
+
+    cells: np.ndarray
+    weights: np.ndarray  # cells × stand-ins
+    distribution: CountDistribution  # stand-ins × genes
+    genes: Any = slice(None)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Fit(Record, ABC):
     """A fitted model as plain arrays, which are the fields that are stored. Features outside the fit are NaN."""
@@ -65,6 +81,8 @@ class Fit(Record, ABC):
     r: np.ndarray = stored("var")
     r_sd: np.ndarray = stored("var")
     mean: np.ndarray = stored("var")
+    dispersion: np.ndarray = stored("var")  # the gene's own, whatever the model makes of `r`
+    dispersion_sd: np.ndarray = stored("var")
     share: np.ndarray = stored("var")
     p: Any = stored("uns")
     p_sd: Any = stored("uns")
@@ -94,6 +112,12 @@ class Fit(Record, ABC):
         """Return the distribution of the counts at these indices, which broadcast as in `counts[cell, gene]`."""
 
     @abstractmethod
+    def rates(self) -> CountDistribution:
+        """Return the distribution of all the counts under each gene's own dispersion, which is what denoising needs."""
+
+    scores_are_bounds = False  # whether `log_predictive` is only a lower bound
+
+    @abstractmethod
     def log_predictive(self, statistics: Statistics, labels: Labels) -> np.ndarray:
         """Return the log probability of each new cell's counts, with all that is its own integrated out."""
 
@@ -110,8 +134,8 @@ class Fit(Record, ABC):
         """Return each gene's mean fraction and its concentration, by population. A single one is named ""."""
 
     @abstractmethod
-    def representatives(self) -> Iterator[tuple[np.ndarray, np.ndarray, CountDistribution]]:
-        """Yield cells, their weights on a few stand-ins, and the stand-ins' distributions, for fast sums over cells."""
+    def representatives(self) -> Iterator[StandIns]:
+        """Cover every cell and gene once, for fast sums over the cells."""
 
     def variables(self) -> dict[str, tuple[Any, dict[str, Any]]]:
         """Return each parameter's values, with its axes. Those other than "cell" and "gene" come with labels."""
@@ -128,13 +152,13 @@ class Fit(Record, ABC):
             for cell, shapes in enumerate(zip(*capture_beta(self.capture, self.capture_cv), strict=True)):
                 yield Marginal("capture", {"": stats.beta(*shapes)}, prior.pdf, cell=cell)
 
+    def latent_space(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the cells' coordinates, the genes' loadings and the factors' strengths."""
+        raise ValueError("This fit has no factors: run `nv.tl.nbvcp(adata, n_factors=30)` first.")
+
     @reported("obs")
     def capture(self) -> np.ndarray:
         return np.minimum(self.relative_capture * self.mean_capture, 1)
-
-    @reported("var")
-    def dispersion(self) -> np.ndarray:
-        return 1 / self.r
 
     @property
     def capture_cv(self) -> np.ndarray:

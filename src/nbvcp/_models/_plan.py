@@ -8,7 +8,7 @@ import numpy as np
 from .._base._checks import whole
 from .._base._options import Priors, SVIOptions
 
-MAX_COMPONENTS = 100
+MAX_COMPONENTS = MAX_FACTORS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +20,8 @@ class Plan:
     zero_inflated: bool = False
     groupby: str | None = None
     n_components: int | None = None
+    n_factors: int | None = None
+    batch_key: str | None = None
     priors: Priors = field(default_factory=Priors)
     svi: SVIOptions = field(default_factory=SVIOptions)
 
@@ -36,6 +38,15 @@ class Plan:
             raise TypeError("`priors` must be an `nv.Priors` object, and `svi` an `nv.SVIOptions` object.")
         if self.n_components is not None:
             whole(self.n_components, "n_components", most=MAX_COMPONENTS)
+        if self.n_factors is not None:
+            whole(self.n_factors, "n_factors", most=MAX_FACTORS)
+            others = self.zero_inflated, not self.variable_capture, self.groupby, self.n_components
+            if any(others) or self.priors != Priors() or self.svi.textbook or self.svi.start == "prior":
+                raise ValueError(
+                    "`n_factors` cannot be combined with another model's arguments, `priors` or the textbook route."
+                )
+        elif self.batch_key is not None:
+            raise ValueError("`batch_key` needs `n_factors`: batches are left out of the embedding, not the layers.")
         if self.groupby is not None and self.n_components is not None:
             raise ValueError("Groups are either known (`groupby`) or latent (`n_components`): pass one of the two.")
         if self.genewise and (self.groupby is not None or self.n_components):
@@ -60,7 +71,7 @@ class Plan:
     @property
     def label_column(self) -> str | None:
         """The column of `obs` that the model reads."""
-        return self.groupby
+        return self.groupby or self.batch_key
 
     def as_params(self) -> dict[str, Any]:
         """Return the plan in a form that can be saved."""

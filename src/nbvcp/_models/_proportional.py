@@ -11,10 +11,9 @@ from scipy.special import expit, logit
 from .._math._chebyshev import Chebyshev
 from .._math._distribution import CountDistribution, beta_with
 from ._capture import capture_beta
-from ._interface import Fit, Marginal
+from ._interface import Fit, Marginal, StandIns
 
 _CELLS_AT_ONCE = 200_000  # bounds the cells × nodes matrix of weights
-_LEAST_NODES, _NODES_PER_LOG = 8, 6  # enough for sums to 1e-6, over each e-fold range of capture
 _LEAST_SPREAD = 1e-4  # the squared coefficient of variation of capture, where noise explains all that is seen
 
 
@@ -27,15 +26,19 @@ class Proportional(Fit):
         """The number of each cell's profile."""
         return np.zeros(len(self.mass), dtype=np.int64)
 
-    def representatives(self) -> Iterator[tuple[np.ndarray, np.ndarray, CountDistribution]]:
+    def rates(self) -> CountDistribution:
+        return CountDistribution(1 / self.dispersion, np.outer(self.relative_capture, self.mean * self.dispersion))
+
+    def representatives(self) -> Iterator[StandIns]:
         """Interpolate in log capture."""
         for kind in np.unique(kinds := self.kinds):
             alike = np.flatnonzero(kinds == kind)
             for cells in np.array_split(alike, -(-len(alike) // _CELLS_AT_ONCE)):
                 x = np.log(self.relative_capture[cells])
-                grid = Chebyshev(x.min(), x.max() + 1e-3, _LEAST_NODES + int(_NODES_PER_LOG * np.ptp(x)))
+                grid = Chebyshev.spanning(x)
                 nodes, weights = (x, np.eye(len(x))) if len(x) <= grid.size else (grid.nodes, grid.weights(x))
-                yield cells, weights, self.subset(cells[: len(nodes)]).with_capture(np.exp(nodes), 0).of_all_counts()
+                stand_ins = self.subset(cells[: len(nodes)]).with_capture(np.exp(nodes), 0)
+                yield StandIns(cells, weights, stand_ins.of_all_counts())
 
     def population_prior(self, n_kinds: int = 1) -> np.ndarray | None:
         """Return the Beta distribution that each kind's captures seem to come from, at the prior's scale: 2 × kinds.

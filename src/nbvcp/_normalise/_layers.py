@@ -12,20 +12,25 @@ from ._depth import Depth
 from ._expected_log import ExpectedLog
 from ._resampling import resample
 
-SPARSE = ("norm", "log1p", "resampled")
+SPARSE = ("norm", "log1p", "resampled", "resampled_log1p")
 
 
 def sparse_output(name: str, counts: Counts, depth: Depth) -> Any:
-    """Return one of `SPARSE` as a whole layer. Only `resampled` needs seeds."""
+    """Return one of `SPARSE` as a whole layer. Only the resampled ones need seeds."""
     ratio = depth.ratio
-    if name == "resampled":
-        return counts.sparse_layer(partial(_of_any, partial(resample, gene_seed=depth.gene_seed)), ratio, depth.seed)
+    if name.startswith("resampled"):
+        draw = partial(resample if name == "resampled" else _resampled_log1p, gene_seed=depth.gene_seed)
+        return counts.sparse_layer(partial(_of_any, draw), ratio, depth.seed)
     return counts.sparse_layer(partial(_of_any, rescaled if name == "norm" else ExpectedLog(ratio)), ratio)
 
 
 def rescaled(block: sparse.csr_array, ratio: np.ndarray) -> np.ndarray:
     """Return each non-zero times its row's ratio."""
     return np.multiply(block.data, per_entry(block, ratio.astype(np.float32)), dtype=np.float32)
+
+
+def _resampled_log1p(*arguments: Any, gene_seed: np.ndarray) -> np.ndarray:
+    return np.log1p(resample(*arguments, gene_seed=gene_seed))  # type: ignore[misc]
 
 
 def _of_any(of_counts: Callable[..., np.ndarray], block: sparse.csr_array, *per_cell: Any) -> np.ndarray:

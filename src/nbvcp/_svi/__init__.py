@@ -1,6 +1,10 @@
 """Variational inference for any NumPyro model. The modules in here import JAX, so they are loaded only to fit."""
 
+from threading import RLock
+
 import numpy as np
+
+TRACING = RLock()  # NumPyro keeps one stack of handlers for all threads
 
 
 def import_jax() -> None:

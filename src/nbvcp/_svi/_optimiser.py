@@ -15,6 +15,7 @@ from numpyro.infer import SVI
 from numpyro.optim import Adam
 
 from .._base._options import SVIOptions
+from . import TRACING
 from ._program import Params, Program, QuadratureELBO, at_means
 
 # With so large an epsilon, Adam takes 0.7 of a small natural gradient, much as Newton would, and clips a large one.
@@ -50,7 +51,7 @@ class Optimiser:
     ) -> Params:
         """Improve on `data.start`. `epoch` yields each mini-batch's fields of `data`, for the textbook route."""
         self.converged, tolerance = False, self.options.tolerance * n_latent
-        with jax.enable_x64(True), numpyro.validation_enabled(False):  # its checks would only be compiled away
+        with TRACING, jax.enable_x64(True), numpyro.validation_enabled(False):
             return jax.device_get(self._optimise(program, jax.device_put(data), tolerance, most_steps, epoch))
 
     def _optimise(self, program: Program, data: Any, tolerance: float, most_steps: float, epoch: Any) -> Params:
@@ -69,11 +70,11 @@ class Optimiser:
                 self._step_scale = min(1.0, self._step_scale * _REGROWTH**moved)
             else:
                 params, adam, self._step_scale = best, _new_adam(best), self._step_scale / 2
-            self._record(best_loss)
+            self.record(best_loss)
         self._step_scale = min(1.0, self._step_scale * _REGROWTH_BETWEEN_RUNS)
         return best
 
-    def _record(self, loss: float) -> None:
+    def record(self, loss: float) -> None:
         if not np.isfinite(loss):
             raise FloatingPointError(f"The loss is not finite at step {len(self.losses) + 1}; check the priors.")
         self.losses.append(loss)

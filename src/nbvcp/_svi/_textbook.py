@@ -29,7 +29,7 @@ class TextbookOptimiser(Optimiser):
         state, average = _start(program, optimizer, jax.random.key(self.rng.integers(2**32)), data), data.start
         checked = [np.inf] * _WINDOWS_TO_CONVERGE
         while True:
-            self._record(loss := float(_exact_loss(program, average, data)))
+            self.record(loss := float(_exact_loss(program, average, data)))
             checked.append(loss)
             self.converged = bool(np.ptp(checked[-_WINDOWS_TO_CONVERGE - 1 :]) < _NOISE_ALLOWANCE * tolerance)
             if self.converged or self.exhausted:
@@ -38,14 +38,14 @@ class TextbookOptimiser(Optimiser):
             for n, batch in enumerate(islice(weights, window), start=1):
                 scale = 1 / (1 + len(self.losses) / _STEPS_TO_HALVE)
                 state, average, sampled = _step(program, optimizer, scale, state, average, n, data, batch)
-                self._record(float(sampled))
+                self.record(float(sampled))
 
 
 def _svi(program: Program, optimizer: Any, step_scale: float) -> SVI:
     inner = SVI(None, None, optimizer, None).optim  # SVI wraps Optax's kind
 
     def update(_step: Any, gradient: Params, state: Any) -> Any:
-        return shortened(inner, gradient, *state, step_scale)
+        return shortened(inner, gradient, state[0], state[1], step_scale)
 
     scaled = Optimizer(lambda params: (params, inner.init(params)), update, lambda state: state[0])  # type: ignore
     return SVI(program.model, program.guide, scaled, Trace_ELBO())

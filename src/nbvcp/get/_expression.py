@@ -38,7 +38,7 @@ def expression(
     adata
         A fitted object that still holds its counts.
     kind
-        `"norm"`, `"log1p"`, `"resampled"`, `"denoised"`, `"fractions"` or `"residuals"`.
+        `"norm"`, `"log1p"`, `"resampled"`, `"resampled_log1p"`, `"denoised"`, `"fractions"` or `"residuals"`.
     genes, cells
         Names, positions or a Boolean mask; by default all.
     interval

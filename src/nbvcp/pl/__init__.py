@@ -6,6 +6,7 @@ Each follows `sc.settings.autoshow` unless `show` is given, and returns its axes
 from ._cells import capture, depth_effect
 from ._counts import dilution, ppc
 from ._diagnostics import diagnostics
+from ._factors import factors
 from ._genes import dispersion, mean_variance, zeros
 from ._inference import compare, elbo, posterior
 
@@ -17,6 +18,7 @@ __all__ = [
     "dilution",
     "dispersion",
     "elbo",
+    "factors",
     "mean_variance",
     "posterior",
     "ppc",

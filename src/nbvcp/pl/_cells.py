@@ -128,14 +128,18 @@ def draw_depth_effect(sample: Sample, ax: Axes | None, n_comps: int = 10) -> Axe
     block, depths = sample.counts[rows][:, sample.fit.fitted], sample.depth.subset(rows)
     scaled = rescaled(block, np.median(depths.total) / depths.total)
     methods = {"normalize_total and log1p": np.log1p(scaled), "nbvcp log1p": expected_log(block, depths.ratio)}
-    depth = np.log(depths.total) - np.log(depths.total).mean()
     ax = style.axes(ax)
     for shift, colour, (name, values) in zip((-0.2, 0.2), (style.ORANGE, style.BLUE), methods.items(), strict=True):
-        scores = principal_components(with_values(block, values), n_comps)
-        explained = (depth @ scores) ** 2 / np.maximum((depth @ depth) * (scores**2).sum(0, dtype=float), 1e-12)
+        explained = explained_by_depth(principal_components(with_values(block, values), n_comps), depths.total)
         ax.bar(np.arange(1, len(explained) + 1) + shift, explained, width=0.4, color=colour, label=name)
     ax.set(xlabel="principal component", ylabel="R² with log total UMIs", title="Depth in the components", ylim=(0, 1))
     ax.xaxis.set_major_locator(MaxNLocator(12, integer=True))
     ax.set_xlim(0.4, len(explained) + 0.6)
     style.legend(ax, loc="upper right")
     return ax
+
+
+def explained_by_depth(scores: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Return the squared correlation of each column with the log total."""
+    depth = np.log(totals) - np.log(totals).mean()
+    return (depth @ scores) ** 2 / np.maximum((depth @ depth) * len(depth) * scores.var(0, dtype=float), 1e-12)

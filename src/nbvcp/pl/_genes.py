@@ -3,7 +3,6 @@
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
-from scipy import stats
 
 from .._base._docs import documented
 from . import _style as style
@@ -22,8 +21,7 @@ def dispersion(
 ) -> Axes | None:
     """Plot each gene's dispersion against its mean, with 95% intervals, and name the worst-fitted genes.
 
-    With a shared `p` the dispersion only mirrors the *fitted* mean. The axis shows the *observed* mean, so genes
-    that leave the line are those whose mean the model misses.
+    With a shared `p` the model's `1 / r` only mirrors the mean, and is drawn beside the genes' own dispersions.
 
     Parameters
     ----------
@@ -81,16 +79,16 @@ def zeros(
 
 def draw_dispersion(sample: Sample, ax: Axes | None, n_named: int = 6) -> Axes:
     """Draw :func:`dispersion`."""
-    fit, observed = sample.fit, sample.goodness["mean_observed"].to_numpy()
-    r, r_sd = fit.r, fit.r_sd
-    shown, worst = observed > 0, sample.worst(n_named)
-    low, high = stats.gamma.interval(0.95, (r / r_sd)[shown] ** 2, scale=(r_sd**2 / r)[shown])
-    low = np.maximum(low, r[shown] / 1000)  # hardly measured genes would stretch the axis without end
+    fit, worst = sample.fit, sample.worst(n_named)
+    shown = fit.subset(genes=fit.mean > 0)
+    reach = np.exp(1.96 * shown.dispersion_sd / shown.dispersion)
     ax = style.axes(ax)
-    style.intervals(ax, observed[shown], 1 / high, 1 / low)
-    style.dots(ax, observed[shown], 1 / r[shown], style.BLUE, "posterior estimate")
-    ax.set(xscale="log", yscale="log", xlabel="observed mean count", ylabel="dispersion, 1 / r", title="Dispersion")
-    style.name_points(ax, sample.names(worst), observed[worst], 1 / r[worst])
+    style.intervals(ax, shown.mean, shown.dispersion / reach, shown.dispersion * reach)
+    style.dots(ax, shown.mean, shown.dispersion, style.BLUE, "the gene's own")
+    if not np.allclose(shown.dispersion * shown.r, 1):
+        style.dots(ax, shown.mean, 1 / shown.r, style.ORANGE, "the model's 1 / r")
+    ax.set(xscale="log", yscale="log", xlabel="mean count", ylabel="dispersion", title="Dispersion")
+    style.name_points(ax, sample.names(worst), fit.mean[worst], fit.dispersion[worst])
     style.legend(ax, loc="lower left")
     return ax
 

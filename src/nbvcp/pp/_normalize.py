@@ -17,7 +17,7 @@ from .._base import _messages as messages
 from .._base._checks import positive
 from .._base._docs import documented
 from .._normalise._layers import SPARSE, sparse_output
-from .._normalise._reference import default_reference_depth
+from .._normalise._reference import default_reference_depth, review_reference
 
 
 @documented
@@ -86,7 +86,7 @@ def normalize(
     if reference is None and as_fitted and fit and fit.n_cells == adata.n_obs:
         reference = depth.reference[0]
     depth = depth.at(reference or default_reference_depth(depth.total))
-    home = home_for_x(adata, layer, ~depth.genes)
+    home, units = home_for_x(adata, layer, ~depth.genes), review_reference(depth.total, depth.reference[0])
 
     renewed = {
         name: entry for name, entry in zip(SPARSE, layer_keys(key, SPARSE), strict=True) if entry in ledger.owned(key)
@@ -114,5 +114,5 @@ def normalize(
     if home and home not in target.layers:
         others["layers", home] = target.X
     ledger.write(target, key, values, others)
-    messages.finished(start, f"X holds log counts at {depth.reference[0]:,.0f} UMIs, from layers[{layer or home!r}]")
+    messages.finished(start, f"X holds {units}, from layers[{layer or home!r}]")
     return target if copy else None

@@ -40,7 +40,7 @@ def compare(
         Raw UMI counts.
     models
         For each name, the arguments of :func:`~nbvcp.tl.nbvcp` that choose a model: `variable_capture`, `shared_p`,
-        `zero_inflated`, `groupby`, `n_components`, `priors` and `svi`.
+        `zero_inflated`, `groupby`, `n_components`, `n_factors`, `batch_key`, `priors` and `svi`.
     layer, mask_var
         As in :func:`~nbvcp.tl.nbvcp`, for all models.
     held_out
@@ -64,6 +64,8 @@ def compare(
         True for the model with the fewest parameters within two standard errors of the best.
     `converged`
         Whether the fit converged.
+    `lower_bound`
+        True for factors, whose score is the cell's ELBO and so understates the model.
 
     Examples
     --------

@@ -25,6 +25,8 @@ from ._finish import finish
 def nbvcp(
     adata: AnnData,
     *,
+    n_factors: int | None = None,
+    batch_key: str | None = None,
     layer: str | None = None,
     mask_var: read.Mask = None,
     outputs: str | Iterable[str] = ("norm", "log1p"),
@@ -53,12 +55,17 @@ def nbvcp(
     ----------
     adata
         Raw UMI counts: in memory, backed or in a Dask array.
+    n_factors
+        Fit this many latent factors (30 suits most data), and embed the cells for `sc.pp.neighbors`. This takes
+        the place of variable genes, scaling and PCA.
+    batch_key
+        With `n_factors`: a column of `obs` whose batches each get a bias for each gene, which the embedding leaves out.
     mask_var
         The genes to fit and to count in each cell's total, as a Boolean array, a Series or a column of `var`. By
         default those that `X` was normalised with, or else all that `var["feature_types"]` calls gene expression.
     outputs
-        The layers to write: any of the sparse `"norm"`, `"log1p"` and `"resampled"`, and the dense
-        `"denoised"`, `"fractions"` and `"residuals"`.
+        The layers to write: any of the sparse `"norm"`, `"log1p"`, `"resampled"` and `"resampled_log1p"`, and
+        the dense `"denoised"`, `"fractions"` and `"residuals"`.
     reference_depth
         The total, in UMIs, to which the sparse outputs bring every cell. By default one that 90% of cells reach,
         or that to which :func:`~nbvcp.pp.normalize` has brought `X`.
@@ -83,7 +90,7 @@ def nbvcp(
     svi
         How the optimiser runs.
     rng
-        Seeds `resampled`, the textbook route and a mixture's search. The default fit is not random.
+        Seeds `resampled`, the textbook route, a mixture's search and the factors' start. The default fit is not random.
     key_added
         The prefix of all keys. An earlier fit under it is removed; keys that nbvcp did not write never are.
     {layer, copy}
@@ -97,9 +104,11 @@ def nbvcp(
     `obs["nbvcp_total"]`, `obs["nbvcp_reference_depth"]`, `obs["nbvcp_seed"]`, `obs["nbvcp_fit_id"]`
         What the sparse outputs are made from, and which fit they belong to.
     `var["nbvcp_r"]`, `var["nbvcp_r_sd"]`, `var["nbvcp_dispersion"]`, `var["nbvcp_mean"]`
-        The posterior of `r`, its inverse, and the fitted count in the average cell; NaN outside the fit.
+        The model's `r`, and the gene's own dispersion and mean count; NaN outside the fit.
     `var["nbvcp_share"]`, `var["nbvcp_seed"]`
         What projection and `resampled` need.
+    `obsm["X_nbvcp"]`, `obs["nbvcp_uncertainty"]`, `varm["nbvcp_loadings"]`, `var["nbvcp_has_loadings"]`
+        With `n_factors`: the embedding, how far each cell may be off in it, and the genes' loadings.
     `layers["nbvcp_norm"]`, `layers["nbvcp_log1p"]`, ...
         One for each of `outputs`; lazy if the counts are on disk or in Dask.
     `uns["nbvcp"]`
@@ -119,6 +128,8 @@ def nbvcp(
         zero_inflated=zero_inflated,
         groupby=groupby,
         n_components=n_components,
+        n_factors=n_factors,
+        batch_key=batch_key,
         priors=priors,
         svi=svi,
     )
@@ -131,7 +142,7 @@ def nbvcp(
     if amounts is not None:
         mask = read.gene_expression(adata) if mask is None else mask
         mask = mask & np.isnan(amounts) if (mask & np.isnan(amounts)).any() else mask
-    labels = read.group_labels(adata, plan.label_column)
+    labels = read.group_labels(adata, plan.label_column, "groupby" if batch_key is None else "batch_key")
 
     start = messages.info(f"fitting nbvcp to {adata.n_obs:,} cells")
     statistics, depth, as_x = measured = measure(adata, layer, mask, depth_of_x(adata), histogram=True)

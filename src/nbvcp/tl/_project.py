@@ -25,6 +25,7 @@ def project(
     query: AnnData,
     reference: AnnData,
     *,
+    batch_key: str | None = None,
     layer: str | None = None,
     outputs: str | Iterable[str] | None = None,
     rng: Seed = 0,
@@ -32,7 +33,7 @@ def project(
     key_added: str | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Give new cells capture and layers under a stored fit, in its units.
+    """Give new cells capture, layers and any embedding under a stored fit, in its units.
 
     Genes are matched by name. Where the query lacks some, each cell's total is scaled up by the share of the
     reference's molecules that those genes hold. Genes that the reference lacks are normalised but not modelled.
@@ -43,6 +44,9 @@ def project(
         Raw UMI counts. For a fit with `groupby`, it needs that column too.
     reference
         An object that :func:`~nbvcp.tl.nbvcp` has fitted, best with all its genes. Its counts are not read.
+    batch_key
+        For a fit with factors: the column of `query.obs` that names its batches, by default the fit's own. Batches that
+        the reference lacks are fitted and aligned. Without the fit's column, all cells are one new batch.
     layer
         The layer of `query` that holds the counts, if `X` does not.
     outputs
@@ -74,7 +78,9 @@ def project(
         list(fit.params["outputs"]) if outputs is None else outputs, open_counts(matrix_of(query, layer))
     )
     check_fit_target(query, key_added, type(fit), names, layer, copy=copy)
-    label_column = Plan.from_params(fit.params).label_column
+    params = fit.params | ({} if batch_key is None else {"batch_key": batch_key})
+    label_column = Plan.from_params(params).label_column
+    label_column = label_column if batch_key or read.has(query, ("obs", str(label_column))) else None
     labels, source = (
         read.group_labels(query, label_column),
         _match(read.names(query, "var"), read.names(reference, "var")),
@@ -99,7 +105,7 @@ def project(
     depth = depth.at(of_fit.reference[0]).seeded(np.random.default_rng(rng))
     depth = depth.changed(gene_seed=np.where(source >= 0, of_fit.gene_seed[source], depth.gene_seed))
 
-    params = fit.params | {"layer": layer, "outputs": np.array(names, dtype=object)}
+    params |= {"layer": layer, "outputs": np.array(names, dtype=object)}
     placed = fit.subset(genes=source[mask]).spread(mask).place(statistics, depth.total, labels)
     placed = placed.changed(fit_id=np.full(query.n_obs, fit.fit_id[0]), n_cells=query.n_obs, params=params)
     inputs = [("obs", str(label_column))]

@@ -9,6 +9,7 @@ from scipy.special import gammaln
 from ..._base._fields import spread
 from ..._counts import Histogram, Statistics
 from ..._math._distribution import CountDistribution, logit_normal_moments
+from ..._math._trend import expression_trend
 from ..._svi._optimiser import Optimiser
 from ..._svi._program import Params, pad, padded_size
 from .._interface import Problem
@@ -113,7 +114,7 @@ def prepare(histogram: Histogram, capture: np.ndarray, first: Solution, plan: Pl
         precision = (squares - molecules) / (2 + (squares - molecules) / len(capture) * 4)
         own = np.log(mean * dispersion)
         determined = (0.01 + precision) / (1 + precision)
-        centre = _trend(determined * own, determined, molecules)
+        centre = expression_trend(determined * own, determined, molecules)
         log_odds = (centre + precision * own) / (1 + precision)
         pooling = centre, np.array(1.0)
         blocks.append((log_odds, 0.7 / np.sqrt(1 + precision)))
@@ -163,20 +164,12 @@ def summarise(params: Params, plan: Plan) -> tuple[CountDistribution, np.ndarray
     return CountDistribution(r, np.exp(loc[:, 1]), gate), gate_sd, covariance
 
 
-def _trend(values: np.ndarray, weights: np.ndarray, molecules: np.ndarray) -> np.ndarray:
-    """Return the parabola in log expression through Σ values / Σ weights, flattened where weights are few."""
-    x = np.log(molecules)
-    # x spans about ±3, so the ridge penalty weighs as much as one gene, except on the intercept.
-    basis = np.vander((x - np.average(x, weights=weights + 1e-9)) / 3, 3)
-    return basis @ np.linalg.solve(basis.T * weights @ basis + np.diag([1, 1, 1e-3]), values @ basis)
-
-
 def _pooling(params: Params, data: Data) -> tuple[np.ndarray, np.ndarray]:
     """Update the trend and spread of logit p, counting each gene by how far its data determine it (MacKay's rule)."""
     centre, width = data.pooling
     offset = params["loc"][-2] - centre
     determined = np.clip(1 - (cholesky(params, np)[-2] ** 2).sum(0) / width**2, 0.01, 1)
-    shift = np.clip(_trend(offset, determined, data.molecules), -1, 1)
+    shift = np.clip(expression_trend(offset, determined, data.molecules), -1, 1)
     offset -= determined * shift
     # One imaginary gene at a spread of 1 keeps the rule defined for tiny data.
     return centre + shift, np.sqrt((offset @ offset + 1) / (determined.sum() + 1)).clip(_LEAST_SPREAD)

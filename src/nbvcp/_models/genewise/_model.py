@@ -11,6 +11,7 @@ from scipy.special import expit
 from ..._base._fields import reported, stored
 from ..._counts import PairIndex, Statistics, Summary
 from ..._math._distribution import CountDistribution, beta_with, log_coefficient, logit_normal_location
+from .._dispersion import Own, own_parameters
 from .._interface import Labels, Marginal, Problem
 from .._proportional import Proportional
 from ._cells import place_cells
@@ -54,11 +55,16 @@ class Genewise(Proportional):
         cells, mean = place_cells(statistics, fit._genes(), prior), fit._genes().mean
         fit = fit.with_capture(cells.capture, cells.cv).changed(
             mass=cells.mass,
-            mean=mean * cells.capture[problem.real].mean(),
             r_total=float(np.nansum(fit.r)),
             expected_total=np.nansum(mean, keepdims=True),
         )
-        return fit.subset(genes=slice(len(problem.statistics.mask)))
+        fit = fit.subset(genes=slice(len(problem.statistics.mask)))
+        own = Own(
+            *(table[:, 0] for table in own_parameters(problem.statistics, problem.totals, cells.capture, problem.real))
+        )
+        if not problem.plan.shared_p:  # then `r` is the gene's own already
+            own = own._replace(dispersion=1 / fit.r, dispersion_sd=fit.r_sd / fit.r**2)
+        return fit.changed(**own._asdict())
 
     def _genes(self) -> CountDistribution:
         """Return each gene's distribution at a capture of 1 on the prior's scale."""
@@ -72,6 +78,10 @@ class Genewise(Proportional):
     def distribution(self, cell: np.ndarray, gene: np.ndarray) -> CountDistribution:
         counts = CountDistribution(self.r[gene], self.relative_capture[cell] * self.theta[gene])
         return counts if self.gate is None else counts._replace(gate=self.gate[gene])
+
+    def rates(self) -> CountDistribution:
+        rates = super().rates()
+        return rates if self.gate is None else CountDistribution(rates.r, rates.theta / (1 - self.gate), self.gate)
 
     def log_predictive(self, statistics: Statistics, labels: Labels) -> np.ndarray:
         genes, pairs, prior = self._genes(), PairIndex(statistics.histogram, len(self.r)), self.population_prior()

@@ -7,13 +7,13 @@ import numpy as np
 from scipy.special import entr, gammaln, logit
 
 from ..._base._fields import spread
-from ..._counts import Histogram, Statistics
+from ..._counts import Histogram, Statistics, sums_by
 from ..._svi._optimiser import Optimiser
 from ..._svi._program import Params, pad, padded_size
 from .._interface import Problem
 from .._plan import Plan
 from ._estimate import DepthClasses, estimate
-from ._memberships import assign, group_histogram
+from ._memberships import assign
 from ._program import PROGRAM, Data
 from ._search import SETTLED, first_components
 from ._totals import Solution
@@ -27,7 +27,7 @@ def fit_groups(
     statistics: Statistics, group: np.ndarray, n_groups: int, problem: Problem
 ) -> tuple[Solution, np.ndarray]:
     """Return the genes' posterior, and the groups' weights."""
-    histogram = group_histogram(statistics, group, n_groups) if n_groups > 1 else statistics.histogram
+    histogram = sums_by(statistics, group)[0] if n_groups > 1 else statistics.histogram
     return _solve(statistics, histogram, DepthClasses.of(group, statistics.totals), n_groups, problem)
 
 
@@ -35,7 +35,7 @@ def fit_mixture(statistics: Statistics, problem: Problem) -> tuple[Solution, np.
     """Alternate SVI on the genes with passes that update the memberships, which are returned last."""
     n_components, totals, optimiser = problem.plan.n_components or 1, statistics.totals, problem.optimiser
     first = first_components(statistics, n_components, problem.rng)
-    histogram, membership = group_histogram(statistics, first, n_components), np.eye(n_components, dtype="f")[first]
+    histogram, membership = sums_by(statistics, first)[0], np.eye(n_components, dtype="f")[first]
     while True:
         cell, component = np.nonzero(membership)
         classes = DepthClasses.of(component, totals[cell], membership[cell, component])

@@ -23,17 +23,6 @@ class Assignment(NamedTuple):
     histogram: Histogram
 
 
-def group_histogram(statistics: Statistics, group: np.ndarray, n_groups: int) -> Histogram:
-    """Return one histogram for each known group."""
-    pairs = PairIndex(statistics.histogram, len(statistics.mask))
-
-    def tally(block: sparse.csr_array, group: np.ndarray) -> Summary:
-        members = sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))), shape=(n_groups, len(group)))
-        return Summary({}, {"cells": members @ pairs.indicators(block)})
-
-    return pairs.histogram(statistics.reduce(tally, group).sums["cells"])
-
-
 def assign(statistics: Statistics, solution: Solution, weights: np.ndarray) -> Assignment:
     """Return each cell's posterior over the components."""
     pairs = PairIndex(statistics.histogram, len(statistics.mask))

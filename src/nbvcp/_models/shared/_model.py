@@ -8,10 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from ..._base import _messages as messages
 from ..._base._checks import require_memory
 from ..._base._fields import stored
 from ..._counts import Statistics
 from ..._math._distribution import CountDistribution
+from .._dispersion import Own, own_parameters
 from .._interface import Labels, Marginal, Problem
 from .._proportional import Proportional
 from ._memberships import assign
@@ -36,20 +38,17 @@ class SharedP(Proportional):
         require_memory(
             _BYTES_PER_PARAMETER * len(names) * problem.statistics.mask.sum(), "The fit", "Use fewer groups."
         )
-        solution, weights = fit_groups(problem.statistics.with_remainder(problem.totals), codes, len(names), problem)
+        solution, _ = fit_groups(problem.statistics.with_remainder(problem.totals), codes, len(names), problem)
+        weights = np.bincount(codes[problem.real], minlength=len(names)) / problem.real.sum()
         return cls._from(problem, solution, weights, problem.labels)
 
     @classmethod
     def _from(cls, problem: Problem, solution: Solution, weights: np.ndarray, labels: Labels) -> Self:
-        odds, r_total, real, n_genes = (
-            solution.odds,
-            np.nansum(solution.r, 0),
-            problem.real,
-            len(problem.statistics.mask),
-        )
-        capture, cv = capture_from_totals(problem.totals, labels.codes, solution)
-        sizes = np.bincount(labels.codes[real], minlength=len(weights))
-        group_capture = np.bincount(labels.codes[real], capture[real], len(weights)) / np.maximum(sizes, 1)
+        (statistics, totals, real), codes, n_groups = problem[:3], labels.codes, len(weights)
+        odds, r_total, n_genes = solution.odds, np.nansum(solution.r, 0), len(statistics.mask)
+        capture, cv = capture_from_totals(totals, codes, solution)
+        counted = real | (np.bincount(codes, real) == 0)[codes]  # a group of barcodes is described by those
+        group_capture = np.bincount(codes[counted], capture[counted], n_groups) / np.bincount(codes[counted])
         fit = cls(
             p=odds / (1 + odds),
             p_sd=solution.log_odds_sd * odds / (1 + odds) ** 2,
@@ -61,13 +60,20 @@ class SharedP(Proportional):
             mean_capture=1.0,
             prior_scale=1.0,
         )
-        r, r_sd = solution.r[:n_genes], solution.r_sd[:n_genes]
-        return fit._with_genes(r, r_sd, r * odds * group_capture)._with_cells(capture, cv, problem.totals, labels)
+        fit = fit._with_r(solution.r[:n_genes], solution.r_sd[:n_genes])._with_cells(capture, cv, totals, labels)
+        return fit._with_own(own_parameters(statistics, totals, capture, counted, codes))
 
-    def _with_genes(self, r: np.ndarray, r_sd: np.ndarray, mean: np.ndarray) -> Self:
-        """Take genes × groups tables, and average them over the groups by their sizes."""
-        weights = self.group_weights
-        return self.changed(r=r @ weights, r_sd=np.sqrt(r_sd**2 @ weights**2), mean=mean @ weights)
+    def _with_r(self, r: np.ndarray, r_sd: np.ndarray) -> Self:
+        """Take genes × groups tables, and average them over the groups by their real cells."""
+        return self.changed(r=r @ self.group_weights, r_sd=np.sqrt(r_sd**2 @ self.group_weights**2))
+
+    def _with_own(self, own: Own) -> Self:
+        """Likewise. A group's dispersion counts by its molecules, since it matters where the gene is expressed."""
+        weights = (own.mean + 1e-12) * self.group_weights
+        weights /= weights.sum(1, keepdims=True)
+        dispersion = np.exp((weights * np.log(own.dispersion)).sum(1))
+        sd = dispersion * np.linalg.norm(weights * own.dispersion_sd / own.dispersion, axis=1)
+        return self.changed(mean=own.mean @ self.group_weights, dispersion=dispersion, dispersion_sd=sd)
 
     def _with_cells(self, capture: np.ndarray, cv: np.ndarray, totals: np.ndarray, labels: Labels) -> Self:
         """Take capture at the scale of its prior."""
@@ -99,7 +105,7 @@ class SharedP(Proportional):
         r, r_sd, _, log_odds_sd, _ = self._solution()
         own = np.maximum((r_sd / r) ** 2 - log_odds_sd**2, _LEAST_OWN_SHARE * (r_sd / r) ** 2)
         for factor in rng.lognormal(0, log_odds_sd, n_draws):
-            drawn = self._with_genes(rng.gamma(1 / own, r * own) / factor, r_sd, r).with_drawn_capture(rng)
+            drawn = self._with_r(rng.gamma(1 / own, r * own) / factor, r_sd).with_drawn_capture(rng)
             yield drawn.changed(p=self.p * factor / (1 - self.p + self.p * factor))
 
     def n_parameters(self) -> int:
@@ -127,18 +133,22 @@ class Groups(SharedP):
     group_r: np.ndarray = stored("varm", "{key}_r")
     group_r_sd: np.ndarray = stored("varm", "{key}_r_sd")
     group_mean: np.ndarray = stored("varm", "{key}_mean")
+    group_dispersion: np.ndarray = stored("varm", "{key}_dispersion")
+    group_dispersion_sd: np.ndarray = stored("varm", "{key}_dispersion_sd")
 
     @property
     def kinds(self) -> np.ndarray:
-        return self._positions(list(self.group.categories))[self.group.codes]
+        return Labels(self.group.codes, list(map(str, self.group.categories))).among(self.groups, "groups")
 
-    def _positions(self, names: list[str]) -> np.ndarray:
-        if unknown := sorted(set(map(str, names)) - set(self.groups)):
-            raise ValueError(f"The fit has no groups named {unknown}.")
-        return pd.Index(self.groups).get_indexer(list(map(str, names)))
+    def _with_r(self, r: np.ndarray, r_sd: np.ndarray) -> Self:
+        return super()._with_r(r, r_sd).changed(group_r=r, group_r_sd=r_sd)
 
-    def _with_genes(self, r: np.ndarray, r_sd: np.ndarray, mean: np.ndarray) -> Self:
-        return super()._with_genes(r, r_sd, mean).changed(group_r=r, group_r_sd=r_sd, group_mean=mean)
+    def _with_own(self, own: Own) -> Self:
+        return super()._with_own(own).changed(**{f"group_{name}": table for name, table in own._asdict().items()})
+
+    def rates(self) -> CountDistribution:
+        kinds, odds = self.kinds, self.group_mean * self.group_dispersion / self.group_capture
+        return CountDistribution(1 / self.group_dispersion.T[kinds], self.relative_capture[:, None] * odds.T[kinds])
 
     def _with_cells(self, capture: np.ndarray, cv: np.ndarray, totals: np.ndarray, labels: Labels) -> Self:
         group, groups = pd.Categorical.from_codes(*labels), np.array(labels.names, dtype=object)
@@ -148,7 +158,11 @@ class Groups(SharedP):
         return self.group_r, self.group_r_sd, list(self.groups)
 
     def place(self, statistics: Statistics, totals: np.ndarray, labels: Labels) -> Self:
-        return super().place(statistics, totals, Labels(self._positions(labels.names)[labels.codes], list(self.groups)))
+        if labels.names == [""]:
+            raise KeyError(
+                f"The new cells need the column `obs[{self.params['groupby']!r}]`, by which the fit is grouped."
+            )
+        return super().place(statistics, totals, Labels(labels.among(self.groups, "groups"), list(self.groups)))
 
     def distribution(self, cell: np.ndarray, gene: np.ndarray) -> CountDistribution:
         return super().distribution(cell, gene)._replace(r=self.group_r[gene, self.kinds[cell]])
@@ -168,7 +182,20 @@ class Mixture(Groups):
     def fit(cls, problem: Problem) -> Self:
         from ._inference import fit_mixture
 
-        solution, weights, membership = fit_mixture(problem.statistics.with_remainder(problem.totals), problem)
+        statistics, real = problem.statistics.with_remainder(problem.totals), problem.real
+        solution, weights, membership = fit_mixture(statistics, problem)
+        # Dropping a component can move a few cells, and so empty another.
+        kept = np.ones(len(weights), dtype=bool)
+        while True:
+            solution = solution._replace(r=solution.r[:, kept], r_sd=solution.r_sd[:, kept])
+            weights = (sizes := membership[real][:, kept].sum(0, dtype=float) + 1e-9) / sizes.sum()
+            membership = assign(statistics, solution, weights).membership
+            if (kept := np.isin(np.arange(len(weights)), membership[real].argmax(1))).all():
+                break
+        if len(weights) < (problem.plan.n_components or 1):
+            messages.info(
+                f"    {len(weights)} of the {problem.plan.n_components} components are left; the others were empty"
+            )
         labels = Labels(membership.argmax(1), [str(k) for k in range(len(weights))])
         return cls._from(problem, solution, weights, labels).changed(membership=membership)
 

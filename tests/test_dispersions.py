@@ -1,0 +1,80 @@
+"""The genes' own means and dispersions, and the denoised values that rest on them."""
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import VARIANTS, dense
+from scipy import optimize, sparse, stats
+
+import nbvcp as nv
+
+
+def maximum_likelihood(counts, size):
+    def loss(x):
+        return -stats.nbinom.logpmf(counts, np.exp(-x[1]), 1 / (1 + size * np.exp(x[0] + x[1]))).sum()
+
+    return np.exp(optimize.minimize(loss, [np.log(counts.mean()), 0], method="Nelder-Mead").x[1])
+
+
+@pytest.fixture(scope="module")
+def pbmc():
+    return nv.tl.nbvcp(nv.datasets.pbmc(), outputs="denoised", copy=True)
+
+
+def test_dispersions_are_those_of_a_plain_fit(pbmc):
+    genes, size = pbmc[:, pbmc.var["nbvcp_mean"] > 0.3][:, ::6], pbmc.obs["nbvcp_relative_capture"].to_numpy()
+    expected = np.array([maximum_likelihood(counts, size) for counts in dense(genes.X).T])
+    np.testing.assert_allclose(genes.var["nbvcp_dispersion"][expected > 0.1], expected[expected > 0.1], rtol=0.2)
+
+
+def test_under_the_shared_model_they_are_one_over_r_with_calibrated_intervals():
+    adata = nv.tl.nbvcp(nv.datasets.simulate(1500, 1000), outputs=(), copy=True)
+    error = np.log(adata.var["nbvcp_dispersion"] * adata.var["true_r"])
+    for genes in (adata.var["nbvcp_mean"] > 0.3, adata.var["nbvcp_mean"] < 0.03):
+        assert abs(error[genes].median()) < 0.1
+    assert 0.92 < (error.abs() < 1.96 * adata.var["nbvcp_dispersion_sd"] / adata.var["nbvcp_dispersion"]).mean() < 0.99
+
+
+def test_groups_get_their_own():
+    adata = nv.datasets.simulate(1500, 200, n_groups=2)
+    nv.tl.nbvcp(adata, groupby="true_group", outputs=())
+    error = np.log(adata.varm["nbvcp_dispersion"] * adata.varm["true_r"])[adata.varm["nbvcp_mean"] > 0.5]
+    assert np.abs(error).mean() < 0.15
+
+
+@pytest.mark.parametrize("variant", ["default", "own_p", "groups", "mixture", "factors"])
+def test_pooled_values_count_real_cells_only(fits, variant):
+    cells = fits(variant)
+    barcodes = sparse.csr_matrix(np.random.default_rng(0).poisson(0.01, (2000, cells.n_vars)))
+    both = ad.AnnData(sparse.vstack([cells.X, barcodes], format="csr"))
+    both.obs["true_group"] = pd.Categorical([*cells.obs["true_group"], *[None] * 2000])
+    nv.tl.nbvcp(both, outputs=(), **VARIANTS[variant])
+    real = (both.obs["nbvcp_total"] >= both.uns["nbvcp"]["depth_floor"]).to_numpy()
+    assert 195 <= real.sum() <= 200
+    np.testing.assert_allclose(both.var["nbvcp_mean"], dense(both.X)[real].mean(0))
+    for name in ("nbvcp_dispersion", "nbvcp_r"):
+        assert np.median(both.var[name] / cells.var[name]) == pytest.approx(1, abs=0.15)
+
+
+def test_empty_components_are_dropped():
+    adata = ad.AnnData(np.repeat([[300, 1, 5], [2, 400, 6]], 20, axis=0))
+    nv.tl.nbvcp(adata, n_components=4, outputs=())
+    assert list(adata.uns["nbvcp"]["groups"]) == list(adata.obs["nbvcp_component"].cat.categories) == ["0", "1"]
+    assert adata.obsm["nbvcp_membership"].shape[1] == adata.varm["nbvcp_r"].shape[1] == 2
+
+
+def test_denoising_invents_no_marker(pbmc):
+    for gene, inside, outside in (("GNLY", "CD56+ NK", "CD19+ B"), ("LYZ", "Dendritic", "CD19+ B")):
+        values = pd.Series(pbmc[:, gene].layers["nbvcp_denoised"].ravel(), pbmc.obs["label"])
+        assert values[outside].median() < 0.02 * values[inside].median()
+
+
+def test_intervals_cover_the_counts_from_before_thinning():
+    adata = nv.datasets.pbmc()
+    size = np.asarray(adata.X.sum(1)).ravel()
+    nv.pp.thin(adata, 0.25 * size / size.mean())
+    nv.tl.nbvcp(adata, layer="thinned", mean_capture=0.25 * np.mean(size**2) / size.mean() ** 2, outputs=())
+    summary, truth = nv.get.expression(adata, "denoised", interval=0.95), dense(adata.X)
+    covered = (summary["lower"] <= truth) & (truth <= summary["upper"])
+    assert covered.loc[:, truth.mean(0) > 1].mean(axis=None) > 0.9
