@@ -1,5 +1,18 @@
+import os
+
 import pytest
 from matplotlib import pyplot as plt
+
+
+@pytest.fixture(scope="session", autouse=True)
+def share_compiled_code(tmp_path_factory):
+    """Compiling takes most of the tests' time, so their processes share it, within this run only."""
+    base = tmp_path_factory.getbasetemp()
+    folder = str((base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "jax")
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = folder
+    import jax
+
+    jax.config.update("jax_compilation_cache_dir", folder)
 
 
 @pytest.fixture(autouse=True)

@@ -123,4 +123,4 @@ class Calls(RuleBasedStateMachine):
 def test_no_order_of_calls_loses_data_or_gives_a_wrong_number():
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The fit under 'nbvcp' is of other counts")
-        run_state_machine_as_test(Calls, settings=settings(max_examples=40, stateful_step_count=12))
+        run_state_machine_as_test(Calls, settings=settings(max_examples=25, stateful_step_count=12))

@@ -67,6 +67,32 @@ def test_samples_that_were_summed_over_different_genes_are_summed_again(pbmc):
     np.testing.assert_array_equal(dense(joined.X), dense(fresh(pbmc.X[:, :400]).X))
 
 
+def test_such_samples_keep_their_totals_once_most_genes_are_dropped(pbmc):
+    joined = ad.concat([nv.pp.normalize(part, copy=True) for part in (pbmc[:300, 1:], pbmc[300:, :-1])])[:, ::4].copy()
+    assert nv.pp.normalize(joined, copy=True).obs["nbvcp_total"].equals(joined.obs["nbvcp_total"])
+
+
+def test_masking_and_dropping_genes_commute(pbmc):
+    mask = pd.Series(np.arange(765) != 4, pbmc.var_names)
+    expected = nv.pp.normalize(pbmc, mask_var=mask, copy=True)
+    part = nv.tl.nbvcp(nv.pp.normalize(pbmc, copy=True)[:, ::4], mask_var=mask, copy=True)
+    assert part.obs["nbvcp_total"].equals(expected.obs["nbvcp_total"])
+    np.testing.assert_array_equal(nv.get.expression(part, "log1p"), dense(expected.X[:, ::4]))
+
+
+def test_a_fits_mask_does_not_outlive_it(pbmc):
+    nv.tl.nbvcp(pbmc, mask_var=np.arange(765) < 300)
+    nv.pp.normalize(pbmc)
+    nv.tl.nbvcp(pbmc)
+    assert pbmc.var["nbvcp_r"].notna().all()
+
+
+def test_counts_that_are_back_in_x_are_found(fits):
+    adata = nv.pp.normalize(fits("default"), copy=True)
+    adata.X = adata.layers.pop("counts")
+    np.testing.assert_array_equal(nv.get.expression(adata, "log1p"), dense(adata.layers["nbvcp_log1p"]))
+
+
 def test_another_matrix_with_the_same_obs_has_its_own_depths(pbmc):
     nv.pp.normalize(pbmc)
     other = nv.pp.normalize(ad.AnnData(pbmc.layers["counts"][:, :300], obs=pbmc.obs.copy()), copy=True)

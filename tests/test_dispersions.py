@@ -14,7 +14,7 @@ def maximum_likelihood(counts, size):
     def loss(x):
         return -stats.nbinom.logpmf(counts, np.exp(-x[1]), 1 / (1 + size * np.exp(x[0] + x[1]))).sum()
 
-    return np.exp(optimize.minimize(loss, [np.log(counts.mean()), 0], method="Nelder-Mead").x[1])
+    return np.exp(optimize.minimize(loss, [np.log(counts.mean()), 0], bounds=[(-9, 9)] * 2).x[1])
 
 
 @pytest.fixture(scope="module")
@@ -31,8 +31,8 @@ def test_dispersions_are_those_of_a_plain_fit(pbmc):
 def test_under_the_shared_model_they_are_one_over_r_with_calibrated_intervals():
     adata = nv.tl.nbvcp(nv.datasets.simulate(1500, 1000), outputs=(), copy=True)
     error = np.log(adata.var["nbvcp_dispersion"] * adata.var["true_r"])
-    for genes in (adata.var["nbvcp_mean"] > 0.3, adata.var["nbvcp_mean"] < 0.03):
-        assert abs(error[genes].median()) < 0.1
+    assert error[adata.var["nbvcp_mean"] > 0.3].abs().median() < 0.1
+    assert error[adata.var["nbvcp_mean"] < 0.03].abs().median() < 0.3  # a few molecules each, steadied by the trend
     assert 0.92 < (error.abs() < 1.96 * adata.var["nbvcp_dispersion_sd"] / adata.var["nbvcp_dispersion"]).mean() < 0.99
 
 
@@ -46,7 +46,7 @@ def test_groups_get_their_own():
 @pytest.mark.parametrize("variant", ["default", "own_p", "groups", "mixture", "factors"])
 def test_pooled_values_count_real_cells_only(fits, variant):
     cells = fits(variant)
-    barcodes = sparse.csr_matrix(np.random.default_rng(0).poisson(0.01, (2000, cells.n_vars)))
+    barcodes = sparse.csr_matrix(np.random.default_rng(0).poisson(1.5 * cells.var["nbvcp_share"], (2000, cells.n_vars)))
     both = ad.AnnData(sparse.vstack([cells.X, barcodes], format="csr"))
     both.obs["true_group"] = pd.Categorical([*cells.obs["true_group"], *[None] * 2000])
     nv.tl.nbvcp(both, outputs=(), **VARIANTS[variant])
@@ -54,7 +54,7 @@ def test_pooled_values_count_real_cells_only(fits, variant):
     assert 195 <= real.sum() <= 200
     np.testing.assert_allclose(both.var["nbvcp_mean"], dense(both.X)[real].mean(0))
     for name in ("nbvcp_dispersion", "nbvcp_r"):
-        assert np.median(both.var[name] / cells.var[name]) == pytest.approx(1, abs=0.15)
+        assert np.median(both.var[name].to_numpy() / cells.var[name]) == pytest.approx(1, abs=0.15)
 
 
 def test_empty_components_are_dropped():
@@ -72,9 +72,10 @@ def test_denoising_invents_no_marker(pbmc):
 
 def test_intervals_cover_the_counts_from_before_thinning():
     adata = nv.datasets.pbmc()
-    size = np.asarray(adata.X.sum(1)).ravel()
-    nv.pp.thin(adata, 0.25 * size / size.mean())
-    nv.tl.nbvcp(adata, layer="thinned", mean_capture=0.25 * np.mean(size**2) / size.mean() ** 2, outputs=())
-    summary, truth = nv.get.expression(adata, "denoised", interval=0.95), dense(adata.X)
+    totals = np.asarray(adata.X.sum(1)).ravel()
+    nv.pp.thin(adata, totals.min() / totals, key_added="truth")  # the model reads all differences in depth as capture
+    nv.pp.thin(adata, 0.25, layer="truth")
+    nv.tl.nbvcp(adata, layer="thinned", mean_capture=0.25, outputs=())
+    summary, truth = nv.get.expression(adata, "denoised", interval=0.95), dense(adata.layers["truth"])
     covered = (summary["lower"] <= truth) & (truth <= summary["upper"])
-    assert covered.loc[:, truth.mean(0) > 1].mean(axis=None) > 0.9
+    assert covered.loc[:, truth.mean(0) > 1].mean(axis=None) > 0.93

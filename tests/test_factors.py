@@ -59,7 +59,7 @@ def test_a_known_subspace_is_recovered_and_spare_factors_fade(known):
     strength = known.uns["nbvcp"]["strength"]
     np.testing.assert_allclose(strength, known.obsm["X_nbvcp"].var(0), rtol=1e-4)
     assert (np.diff(strength) <= 0).all()
-    assert strength[3:].sum() < 0.2 * strength[2]
+    assert strength[4:].sum() < 0.1 * strength[2]  # a fourth takes up the division by each cell's total
     assert ((loadings**3).sum(0) > 0).all()
     assert all(
         np.corrcoef(known.obsm["X_nbvcp"][:, k], known.obsm["nbvcp_factors"][:, k])[0, 1] > 0.9 for k in range(3)
@@ -73,6 +73,7 @@ def test_dispersions_are_what_the_factors_leave(known):
     assert ratio[measured].between(0.5, 1.5).mean() > 0.9
 
 
+@pytest.mark.filterwarnings("ignore:.*under half the reference")
 def test_uncertainty_is_the_size_of_the_noise(known):
     halves = [ad.AnnData(layer) for layer in nv.pp.split(known, copy=True).layers.values() if layer.dtype == np.int32]
     first, second = (nv.tl.project(half, known, outputs=(), copy=True) for half in halves[-2:])
@@ -143,9 +144,23 @@ def test_a_planted_bias_is_left_out_and_a_type_of_one_batch_stays_apart():
     np.testing.assert_allclose(again.obsm["X_again"][::-1], adata.obsm["X_nbvcp"], atol=1e-4)
 
 
+def test_batches_are_matched_as_users_save_them_and_new_ones_make_a_new_fit():
+    adata = cell_types(np.random.default_rng(0))
+    adata.obs["batch"] = np.arange(500) % 3
+    nv.tl.nbvcp(adata, n_factors=N_FACTORS, batch_key="batch", outputs=())
+    for labels in (adata.obs["batch"].astype(float), [*map(str, adata.obs["batch"][:9]), *adata.obs["batch"][9:]]):
+        query = ad.AnnData(adata.X, obs=pd.DataFrame({"batch": labels}, adata.obs_names))
+        np.testing.assert_allclose(
+            nv.tl.project(query, adata, copy=True).obsm["X_nbvcp"], adata.obsm["X_nbvcp"], atol=1e-4
+        )
+    queries = [nv.tl.project(ad.AnnData(adata.X[half::2]), adata, copy=True) for half in (0, 1)]
+    with pytest.raises(ValueError, match="Not all cells belong"):
+        nv.get.expression(ad.concat(queries, merge="first", uns_merge="first", index_unique="-"), "residuals")
+
+
 def test_labels_transfer_to_a_new_batch_that_lacks_genes():
     rng = np.random.default_rng(0)
-    adata = cell_types(rng, (300, 250, 200))[rng.permutation(750)]
+    adata = cell_types(rng, (300, 250, 200))[rng.permutation(750)].copy()
     reference, query = adata[:500].copy(), adata[500:, ::2].copy()
     query.X, query.obs["batch"] = biased(query, rng), "new"
     nv.tl.nbvcp(reference, n_factors=N_FACTORS, outputs=())

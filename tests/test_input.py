@@ -109,7 +109,8 @@ def test_only_gene_expression_is_fitted(small, scanpy_settings):
     small.var["feature_types"] = pd.Categorical(["Gene Expression"] * 50 + ["Antibody Capture"] * 10)
     log = io.StringIO()
     scanpy_settings(logfile=log, verbosity=2)
-    nv.tl.nbvcp(small, reference_depth=1292)
+    with pytest.warns(UserWarning, match="under half the reference"):
+        nv.tl.nbvcp(small, reference_depth=1292)
     for phrase in ("50 gene expression features only", "Antibody Capture", "log counts at 1,292 UMIs", "(assumed)"):
         assert phrase in log.getvalue()
     genes = nv.tl.nbvcp(ad.AnnData(small.X[:, :50]), copy=True)
@@ -226,7 +227,7 @@ assert "jax" not in sys.modules
 nv.tl.nbvcp(adata, n_components=2, outputs="resampled")
 import jax
 config = dict(jax.config.values)
-nv.tl.nbvcp(adata)
+nv.tl.nbvcp(adata, n_components=2)
 assert dict(jax.config.values) == config and jax.numpy.ones(1).dtype == "float32"
 assert before == (dict(dict.items(matplotlib.rcParams)), np.random.get_state()[1].tobytes())
 """

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpyro import handlers
 from numpyro.infer import Trace_ELBO
+from numpyro.infer.util import log_density
 from scipy import integrate, special, stats
 
 import nbvcp as nv
@@ -73,6 +74,13 @@ def test_default_equals_the_oracle_and_scipy(seed, largest):
     literal = observed_log_probability(oracle.model, counts, {"r": r, "p": p, "capture": capture})
     assert ours == pytest.approx(literal, rel=1e-9)
     assert ours == pytest.approx(oracle.log_pmf(counts, r, p, capture).sum(), rel=1e-9)
+
+
+def test_the_joint_density_is_the_oracles():
+    counts, r, p, capture = random_problem(0)
+    values = {"r": r, "p": p, "capture": capture}
+    ours = log_density(_shared.model, (shared_data(counts),), {}, values | {"r": r[None]})[0]
+    assert float(ours) == pytest.approx(float(log_density(oracle.model, (counts,), {}, values)[0]), rel=1e-9)
 
 
 @given(st.integers(0, 1000))

@@ -80,7 +80,8 @@ def test_scanpys_rank_test_and_fold_changes_are_right_on_resampled_log1p():
     logged = adata.layers["nbvcp_resampled_log1p"]
     np.testing.assert_allclose(dense(logged), np.log1p(dense(adata.layers["nbvcp_resampled"])), rtol=1e-6)
     assert logged.data.all()
-    sc.tl.rank_genes_groups(adata, "sample", method="wilcoxon", layer="nbvcp_resampled_log1p")
+    adata.X = logged
+    sc.tl.rank_genes_groups(adata, "sample", method="wilcoxon")
     table = sc.get.rank_genes_groups_df(adata, "deep")
     assert (table["pvals_adj"] < 0.05).sum() == 0
     assert abs(table["logfoldchanges"].median()) < 0.1

@@ -77,7 +77,8 @@ def test_every_variant_of_format_1_keeps_its_values():
 def test_projecting_the_fitted_cells_reproduces_them(fitted):
     query = ad.AnnData(fitted.X, obs=fitted.obs[["true_group"]], var=fitted.var[[]])[:, ::-1].copy()
     nv.tl.project(query, fitted)
-    assert_same_results(query[:, ::-1], fitted, rtol=1e-5)
+    # Factors are summed over the genes in float32, here in another order.
+    assert_same_results(query[:, ::-1], fitted, rtol=1e-3 if "X_nbvcp" in fitted.obsm else 1e-5)
 
 
 @pytest.mark.parametrize("shared_p", [True, False])
@@ -113,10 +114,10 @@ def test_projection_says_why_genes_or_groups_do_not_match(fits):
 @pytest.mark.parametrize("merge", [None, "first"])
 def test_mixed_references_are_noticed(small, merge):
     parts = [
-        nv.tl.nbvcp(part, reference_depth=depth, copy=True) for part, depth in ((small[:60], 20), (small[60:], 40))
+        nv.tl.nbvcp(part, reference_depth=depth, copy=True) for part, depth in ((small[:60], 10), (small[60:], 15))
     ]
     joined = ad.concat(parts, merge=merge, uns_merge=merge)
-    with pytest.raises(ValueError, match=r"from 20 to 40 UMIs.*once on the counts of all"):
+    with pytest.raises(ValueError, match=r"from 10 to 15 UMIs.*once on the counts of all"):
         nv.get.expression(joined, "log1p")
     nv.tl.nbvcp(joined)
     assert joined.obs["nbvcp_reference_depth"].nunique() == 1
@@ -129,7 +130,7 @@ def test_separate_fits_with_one_reference_are_not_read_as_one(small):
 
 
 def test_mending_one_thing_does_not_hide_the_other(small):
-    halves = (small[:60], 20), (small[60:], 40)
+    halves = (small[:60], 10), (small[60:], 15)
     joined = ad.concat([nv.pp.normalize(part, reference_depth=depth, copy=True) for part, depth in halves])
     with pytest.warns(UserWarning, match="`X` stays as it is"):
         nv.tl.nbvcp(joined, layer="counts")

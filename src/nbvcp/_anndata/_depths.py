@@ -7,13 +7,13 @@ from anndata import AnnData
 
 from .._base import _messages as messages
 from .._counts import NotCountsError, Statistics, open_counts, scan
-from .._normalise._depth import Depth, gene_ids
+from .._normalise._depth import MIXED_GENES, Depth, gene_ids
 from .._normalise._plausibility import refuse_transposed, warn_if_implausible
 from . import _format_1 as format_1
 from ._commit import Key
 from ._ledger import Ledger
 from ._locating import counts_layer, normalising_keys, reading_counts, refuse_half_filled
-from ._reading import column, gene_expression, names
+from ._reading import column, gene_expression, layer_names, names
 from ._schema import X_UNITS, read_fields, values_of
 
 LEAST_SHARE = 0.5  # of the molecules; totals over genes that hold less say more of cell type than of depth
@@ -28,7 +28,7 @@ class Measured(NamedTuple):
 
 
 def read_depth(adata: AnnData, key: str) -> Depth | None:
-    """Return the stored record, unless it is incomplete or the cells were summed over different genes."""
+    """Return the stored record, unless it is incomplete."""
     ledger, fields = Ledger(adata), read_fields(adata, Depth, key, {})
     if not {"total", "reference"} <= fields.keys() or ("obs", f"{key}_total") not in ledger.owned(key):
         return None
@@ -36,20 +36,19 @@ def read_depth(adata: AnnData, key: str) -> Depth | None:
     if "gene_set" not in notes:
         notes, fields["gene_id"] = format_1.depth_notes(adata, key)
         fields["spot_check"] = np.zeros(adata.n_obs, dtype=np.int64)
-    if notes["gene_set"] is None or "spot_check" not in fields:
+    if "spot_check" not in fields:
         return None
     by_name = np.isnan(fields.get("gene_id", np.nan)).any()  # `concat` has dropped the column, or added genes
     fields["gene_id"] = gene_ids(names(adata, "var"), gene_expression(adata)) if by_name else fields["gene_id"]
     whole = {name: fields[name].astype(np.int64) for name in ("total", "spot_check", "gene_id")}
-    depth = Depth(
-        **fields | whole, layer=notes["layer"], gene_set=notes["gene_set"], estimated=bool(notes.get("estimated"))
-    )
+    gene_set = MIXED_GENES if notes["gene_set"] is None else notes["gene_set"]
+    depth = Depth(**fields | whole, layer=notes["layer"], gene_set=gene_set, estimated=bool(notes.get("estimated")))
     # Unless some gene is known by name, this may be another matrix that was only given the same `obs`.
     return None if by_name and not depth.has_all_genes and (depth.checked_columns() < 0).all() else depth
 
 
 def depth_of_x(adata: AnnData) -> Depth | None:
-    """Return the record with which `X` was normalised, at the reference of `X`."""
+    """Return the record with which `X` was normalised, at the reference of `X`, if later calls should follow it."""
     for key in normalising_keys(adata):
         depth, made_x = read_depth(adata, key), Ledger(adata).notes.get(key, {}).get("made_x", True)
         if depth and made_x:
@@ -86,13 +85,23 @@ def measure(
     if layer is not None and not statistics.totals.all():
         refuse_half_filled(adata, layer)
     warn_if_implausible(statistics, gene_names)
-    return Measured(statistics, Depth.of(statistics, layer, gene_ids(gene_names, mask)), False)
+    depth = Depth.of(statistics, layer, gene_ids(gene_names, mask))
+    # A mask that leaves out some of the genes of a slice must not forget those that were dropped.
+    for wider in (other for other in records if other and not other.has_all_genes and (other.genes > mask).any()):
+        of_wider, holds = _compared(adata, layer, wider.genes, wider)
+        if holds and not wider.estimated and (wider.genes >= mask).all():
+            return Measured(statistics, wider.without(depth, of_wider.totals), False)
+    return Measured(statistics, depth, False)
+
+
+def recorded_layer(adata: AnnData, depth: Depth, layer: str | None) -> str | None:
+    """Return `layer`, or else the record's own if that is still there."""
+    return counts_layer(adata, depth.layer if layer is None and depth.layer in layer_names(adata) else layer)
 
 
 def recorded_counts(adata: AnnData, depth: Depth, layer: str | None) -> Statistics:
     """Return the counts that a fit was made from, after a check of every cell."""
-    layer = counts_layer(adata, depth.layer if layer is None else layer)
-    statistics, holds = _compared(adata, layer, depth.genes, depth)
+    statistics, holds = _compared(adata, recorded_layer(adata, depth, layer), depth.genes, depth)
     if not holds:
         raise ValueError(
             "These are not the counts that were fitted. Pass the `layer` that holds them, or run `nv.tl.nbvcp` again."

@@ -29,7 +29,7 @@ def fit_fields(adata: AnnData, key: str, fields: dict[str, Any], totals: np.ndar
     whole = np.isclose(capture @ (totals >= uns["depth_floor"]), np.sum(totals >= uns["depth_floor"]), rtol=1e-12)
     added: dict[str, Any] = {"n_cells": len(totals) * whole, "dispersion_sd": fields["r_sd"] / fields["r"] ** 2}
     if "covariance" in fields:  # a shared p was in `uns` alone
-        return added | {name: uns[name] + 0 * fields["r"] for name in ("p", "p_sd")}
+        return added | {name: uns[name] + 0 * fields["r"] for name in {"p", "p_sd"} - set(fields)}
     theta, r_total = capture * uns["mean_capture"] * uns["p"] / (1 - uns["p"]), uns["r_total"]
     if "group" in fields:
         # Its dispersions and means were those that `r` implies, so `denoised` stays as it was.

@@ -108,7 +108,14 @@ def group_labels(adata: AnnData, groupby: str | None, argument: str = "groupby")
         return Labels(np.zeros(adata.n_obs, dtype=np.int64), [""])
     labels = pd.Categorical(column(adata, "obs", groupby, argument)).remove_unused_categories()
     labels = labels.remove_categories([name for name in labels.categories if name == ""])
-    codes, groups = labels.codes.astype(np.int64), [str(name) for name in labels.categories]
+    # One missing label turns whole numbers into floats, which must still match the batches of a reference.
+    whole = (
+        argument == "batch_key" and labels.categories.dtype.kind == "f" and not (labels.categories % 1).to_numpy().any()
+    )
+    merged, unique = pd.factorize(
+        np.array([str(int(name) if whole else name) for name in labels.categories], dtype=object)
+    )
+    codes, groups = np.append(merged, -1)[labels.codes].astype(np.int64), list(unique)  # 2 and "2" are one group
     if len(groups) > MAX_GROUPS:
         raise ValueError(
             f"`obs[{groupby!r}]` has {len(groups):,} different values; at most {MAX_GROUPS} are supported."

@@ -70,7 +70,8 @@ def estimate(histogram: Histogram, bands: Bands) -> Own:
     of_seen = Bands(*(values if values.shape[1] == 1 else values[:, seen] for values in bands))
     log_dispersion, variance = _solve(histogram.of_genes(seen), of_seen)
     # A gene without a molecule is taken to be like the rarest of the others.
-    dispersion = np.exp(spread(log_dispersion, seen, log_dispersion[molecules[seen].argmin()]))
+    rarest = molecules[seen] == molecules[seen].min()
+    dispersion = np.exp(spread(log_dispersion, seen, log_dispersion[rarest].mean()))
     return Own(mean, dispersion, dispersion * np.sqrt(spread(variance, seen, _WIDEST)))
 
 

@@ -73,6 +73,10 @@ class Plan:
         """The column of `obs` that the model reads."""
         return self.groupby or self.batch_key
 
+    @property
+    def label_argument(self) -> str:
+        return "groupby" if self.batch_key is None else "batch_key"
+
     def as_params(self) -> dict[str, Any]:
         """Return the plan in a form that can be saved."""
         optimizer = self.svi.optimizer and type(self.svi.optimizer).__name__

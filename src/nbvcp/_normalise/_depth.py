@@ -16,6 +16,8 @@ from ._resampling import draw_seeds
 
 # A spot check is a 32-bit ID and the low bits of a count. Together they survive the float64 of an outer join.
 _COUNT_RANGE = 2**20
+MIXED_GENES = -1  # the `gene_set` of samples that were summed over different genes and then joined
+_MOST_MOLECULES = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +71,15 @@ class Depth(Record):
         """Tell whether a pass that looked up the `checked_columns` has found the counts that were recorded."""
         spots = (columns < 0) | (statistics.looked_up % _COUNT_RANGE == self.spot_check % _COUNT_RANGE)
         totals = statistics.totals == self.total if self.has_all_genes else statistics.totals <= self.total
+        if self.gene_set == MIXED_GENES:
+            # Totals over the genes that all samples share compare best, unless every sample has lost many since.
+            totals &= np.percentile(statistics.totals / np.maximum(self.total, 1), 99) < _MOST_MOLECULES
         return bool((spots & totals).all())
+
+    def without(self, narrower: "Depth", totals: np.ndarray) -> "Depth":
+        """Leave out the genes that `narrower` does, but keep those that were dropped. `totals` are of all at hand."""
+        gene_set = MIXED_GENES if self.gene_set == MIXED_GENES else self.gene_set - self.gene_id[~narrower.genes].sum()
+        return narrower.changed(total=narrower.total + self.total - totals, gene_set=int(gene_set))
 
 
 def gene_ids(names: pd.Index, mask: np.ndarray) -> np.ndarray:

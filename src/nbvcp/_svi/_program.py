@@ -10,6 +10,7 @@ from numpyro.infer import ELBO
 
 Params: TypeAlias = dict[str, Any]
 
+_LEAST_WORK = 4096  # items × cost; a step on fewer is no faster
 _CHEAP_WORK = 2**16  # below this many items × cost, doubling the padding costs less than compiling again
 
 
@@ -43,7 +44,7 @@ def at_means(function: Any = None) -> Any:
 
 def padded_size(size: int, cost: int = 1) -> int:
     """Round up to a power of two, or to an eighth of one where items are many or each has a high relative `cost`."""
-    power = max(256 if cost > 1 else 1024, 1 << max(size - 1, 0).bit_length())
+    power = 1 << (max(size, _LEAST_WORK // cost, 1) - 1).bit_length()
     step = power if power * cost <= _CHEAP_WORK else power // 8
     return -(-max(size, 1) // step) * step
 

@@ -43,7 +43,8 @@ def normalize(
         The total, in UMIs, to which every cell is brought. By default one that 90% of these cells reach, or that of
         a fit or projection of exactly these cells.
     mask_var
-        The genes that count in each cell's total, as in :func:`~nbvcp.tl.nbvcp`. All features are normalised.
+        The genes that count in each cell's total, as in :func:`~nbvcp.tl.nbvcp`; by default those of a fit, if
+        there is one. All features are normalised.
     key_added
         The prefix of the columns in `obs`.
     {layer, copy}
@@ -106,7 +107,10 @@ def normalize(
 
     for notes in ledger.notes.values():  # records of the counts in X follow them to their layer
         notes.update({"layer": home} if home and notes.get("layer", "") is None else {})
-    values |= depth_values(ledger, key, depth.changed(layer=layer or home), made_x=True)
+    # Later calls follow X's choice of genes, unless it only came from a fit's mask or a projection's reference.
+    own_choice = mask_var is not None or ((depth.genes == read.gene_expression(adata)).all() and not depth.estimated)
+    made_x = bool(own_choice or (as_fitted and ledger.notes.get(key, {}).get("made_x")))
+    values |= depth_values(ledger, key, depth.changed(layer=layer or home), made_x=made_x)
     values["obs", key + X_UNITS], ledger.notes[key]["x_from"] = depth.reference, layer or home
     others: dict[Key, Any] = {("obs", other + X_UNITS): None for other in normalising_keys(adata) if other != key}
     others |= {X: sparse_output("log1p", statistics.counts, depth), ("uns", "log1p"): {"base": None}}

@@ -10,7 +10,7 @@ from anndata import AnnData
 
 from .._anndata import _reading as read
 from .._anndata._commit import check_target, writable
-from .._anndata._depths import recorded_counts
+from .._anndata._depths import recorded_counts, recorded_layer
 from .._anndata._ledger import Ledger
 from .._anndata._locating import counts_layer, reading_counts, refuse_half_filled
 from .._anndata._store import read_fit
@@ -113,8 +113,7 @@ def split(
     fit = None
     if method != "binomial":
         fit, depth = read_fit(adata, key)
-        recorded_counts(adata, depth, layer)
-        layer = depth.layer if layer is None else layer
+        recorded_counts(adata, depth, layer := recorded_layer(adata, depth, layer))
     layer, names = counts_layer(adata, layer), [f"{key_added}_{fold}" for fold in range(len(shares))]
     start = messages.info(f"splitting {adata.n_obs:,} cells")
     counts, cell_seed, gene_seed = _prepare(adata, layer, key_added, "split", names, rng, copy=copy)

@@ -80,7 +80,7 @@ def compare(
     if positive(held_out, "held_out") >= 1:
         raise ValueError("`held_out` must be a share below 1.")
     layer, generator = counts_layer(adata, layer), np.random.default_rng(rng)
-    labels = {name: read.group_labels(adata, plan.label_column) for name, plan in plans.items()}
+    labels = {name: read.group_labels(adata, plan.label_column, plan.label_argument) for name, plan in plans.items()}
     start = messages.info(f"comparing {len(plans)} models")
     statistics, depth, _ = measure(adata, layer, read.gene_mask(adata, mask_var), depth_of_x(adata))
     real = np.flatnonzero((depth.total >= depth_floor(depth.total)) & (statistics.totals > 0))

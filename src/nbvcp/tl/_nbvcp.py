@@ -142,7 +142,7 @@ def nbvcp(
     if amounts is not None:
         mask = read.gene_expression(adata) if mask is None else mask
         mask = mask & np.isnan(amounts) if (mask & np.isnan(amounts)).any() else mask
-    labels = read.group_labels(adata, plan.label_column, "groupby" if batch_key is None else "batch_key")
+    labels = read.group_labels(adata, plan.label_column, plan.label_argument)
 
     start = messages.info(f"fitting nbvcp to {adata.n_obs:,} cells")
     statistics, depth, as_x = measured = measure(adata, layer, mask, depth_of_x(adata), histogram=True)

@@ -16,7 +16,7 @@ from .._base._checks import Seed
 from .._base._docs import documented
 from .._counts import open_counts, scan
 from .._models import Plan
-from .._normalise._depth import Depth, gene_ids, gene_set
+from .._normalise._depth import MIXED_GENES, Depth, gene_ids, gene_set
 from ._finish import finish
 
 
@@ -82,7 +82,7 @@ def project(
     label_column = Plan.from_params(params).label_column
     label_column = label_column if batch_key or read.has(query, ("obs", str(label_column))) else None
     labels, source = (
-        read.group_labels(query, label_column),
+        read.group_labels(query, label_column, Plan.from_params(params).label_argument),
         _match(read.names(query, "var"), read.names(reference, "var")),
     )
     mask = (source >= 0) & fit.fitted[source]
@@ -95,7 +95,7 @@ def project(
     statistics, depth, _ = measure(query, layer, None if own_genes else mask, None, histogram=True)
     if (statistics.mask != mask).any():
         statistics = statistics._replace(mask=mask, totals=scan(statistics.counts, mask).totals)
-    if depth.gene_set != of_fit.gene_set:
+    if depth.gene_set != of_fit.gene_set or depth.gene_set == MIXED_GENES:
         if share < LEAST_SHARE:
             messages.warn(
                 f"The genes that both objects have hold only {share:.1%} of the fitted molecules, so depths are rough. "
@@ -106,8 +106,8 @@ def project(
     depth = depth.changed(gene_seed=np.where(source >= 0, of_fit.gene_seed[source], depth.gene_seed))
 
     params |= {"layer": layer, "outputs": np.array(names, dtype=object)}
+    fit = fit.changed(fit_id=np.full(query.n_obs, fit.fit_id[0]), n_cells=query.n_obs, params=params)
     placed = fit.subset(genes=source[mask]).spread(mask).place(statistics, depth.total, labels)
-    placed = placed.changed(fit_id=np.full(query.n_obs, fit.fit_id[0]), n_cells=query.n_obs, params=params)
     inputs = [("obs", str(label_column))]
     return finish(query, key_added, placed, Measured(statistics, depth, False), copy=copy, start=start, inputs=inputs)
 

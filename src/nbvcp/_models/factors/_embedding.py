@@ -14,7 +14,7 @@ from ._state import Gaussian
 
 # Posterior means shrink shallow cells towards the centre, where they become one another's neighbours. Undoing all of
 # that (a power of 1/2) would make deep cells hubs instead.
-_UNSHRINKING = 0.25
+_UNSHRINKING = 0.3
 _GAIN = 3  # expression is logged at this multiple of the mean depth: less blurs close types, more amplifies noise
 _ANCHORS = 128
 _LANDMARKS, _MOVING = 1500, 750  # cells compared to align a batch

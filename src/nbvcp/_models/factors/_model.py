@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -25,7 +26,6 @@ from ._state import Cells, Gaussian, Genes
 _SAMPLE, _PER_BATCH = 10_000, 40  # cells that the loadings are fitted on
 _PSEUDO_COUNT = 0.1  # keeps the capture of an empty cell, and the mean of an unseen gene, above 0
 _CELLS_AT_ONCE = 2048  # whose dense counts are held
-_NEW_BATCH = "(new)"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,8 +43,8 @@ class Factors(Proportional):
     intercept_sd: np.ndarray = stored("var")
     loadings: np.ndarray = stored("varm")
     loadings_sd: np.ndarray = stored("varm")
-    batch_bias: np.ndarray = stored("varm", optional=True)
-    batches: np.ndarray = stored("uns", optional=True)
+    batch_bias: np.ndarray | None = stored("varm", optional=True)
+    batches: np.ndarray | None = stored("uns", optional=True)
     bias_sd: float = stored("uns")  # of the prior on a batch's bias
     strength: np.ndarray = stored("uns")  # the variance of each coordinate
     mean_total: float = stored("uns")
@@ -142,8 +142,8 @@ class Factors(Proportional):
             raise ValueError("These cells share none of the genes that have loadings.")
         if self.batches is None and labels.names == [""]:
             return self, labels.codes
-        labels = labels._replace(names=[name or _NEW_BATCH for name in labels.names])
         known = ["(reference)"] if self.batches is None else list(self.batches)
+        labels = labels._replace(names=[name or f"(batch {len(known) + 1})" for name in labels.names])
         batches = np.array([*known, *(name for name in labels.names if name not in known)], dtype=object)
         codes, n_new, rng = labels.among(batches, "batches"), len(batches) - len(known), np.random.default_rng(0)
         if not n_new:
@@ -156,7 +156,8 @@ class Factors(Proportional):
             cells = _cells(block, (totals[rows] + _PSEUDO_COUNT) / self.mean_total, codes[rows] - len(known))
             genes = self.changed(batch_bias=bias[:, -n_new:])._genes()
             bias[self.has_loadings, -n_new:], shifts[-n_new:] = fit_new_batches(cells, genes, self._map)
-        return self.changed(batches=batches, batch_bias=bias, embedding=self.embedding | {"shifts": shifts}), codes
+        fit = self.changed(batches=batches, batch_bias=bias, embedding=self.embedding | {"shifts": shifts})
+        return fit.changed(fit_id=self.fit_id ^ crc32(shifts.tobytes())), codes  # it is no longer the same model
 
     def _placed(self, statistics: Statistics, totals: np.ndarray, codes: np.ndarray, on_block: Any = None) -> Self:
         size, fit = (totals + _PSEUDO_COUNT) / self.mean_total, self.subset(cells=slice(0))
@@ -200,6 +201,8 @@ class Factors(Proportional):
         effects = self.factors @ self.loadings[loaded].T
         if self.batch_bias is not None:
             effects += self.batch_bias[loaded].T[self._batch_codes]
+        elif self.batches is not None and len(self.batches) > 1:
+            raise ValueError("The fit has lost its batches' biases, in `varm`: run `nv.tl.nbvcp` again.")
         # Genes without loadings all read one more column, of ones.
         folds, column = np.exp(np.pad(effects, ((0, 0), (0, 1)))), np.where(loaded, np.cumsum(loaded) - 1, -1)
         odds = self.relative_capture[cell] * (np.exp(self.intercept) / self.r)[gene] * folds[cell, column[gene]]

@@ -111,7 +111,7 @@ def guide(data: Data) -> None:
     for name, q in (("z", data.z), ("w", data.genes.w), ("b", data.genes.b)):
         if q is not None:
             mean, var = numpyro.param(f"{name}_mean", q.mean), numpyro.param(f"{name}_var", q.var)
-            numpyro.sample(name, dist.Normal(mean, jnp.sqrt(var)))  # type: ignore[arg-type]
+            numpyro.sample(name, dist.Normal(mean, jnp.sqrt(var)))
 
 
 def _sites(model: Any, guide: Any, data: Data) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -119,7 +119,7 @@ def _sites(model: Any, guide: Any, data: Data) -> tuple[dict[str, Any], dict[str
     drawn = handlers.trace(at_means(guide)).get_trace(data)
     q = {name: site["fn"] for name, site in drawn.items() if site["type"] == "sample"}
     moments = {name: Uncertain(normal.mean, normal.variance) for name, normal in q.items()}
-    return handlers.trace(handlers.substitute(model, moments)).get_trace(data), q  # type: ignore[arg-type]
+    return handlers.trace(handlers.substitute(model, moments)).get_trace(data), q
 
 
 def elbo_terms(model: Any, guide: Any, data: Data) -> dict[str, Array]:
@@ -189,7 +189,7 @@ def step(data: Data, name: str, *, score: bool = False) -> Step:
         return Gaussian(before.mean - natural, var), (natural * gradient[f"{name}_mean"]).sum(1) / 2
 
     before: Any = data.z if name == "z" else getattr(data.genes, name)
-    newton = Optimizer(lambda params: params, update, lambda state: state)  # type: ignore[arg-type, return-value]
+    newton = Optimizer(lambda params: params, update, lambda state: state)
     svi = SVI(model, guide, newton, QuadratureELBO(Program(model, guide, elbo, None)))  # type: ignore[arg-type]
     with at_means():
         state = svi.init(jax.random.key(0), data)

@@ -176,7 +176,7 @@ def _pooling(params: Params, data: Data) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _padded(data: Data) -> Data:
-    genes, pairs = padded_size(len(data.gene_weight), cost=16), padded_size(len(data.pair_gene), cost=4)
+    genes, pairs = padded_size(len(data.gene_weight), cost=16), padded_size(len(data.pair_gene), cost=2)
     weights = ("gene_weight", "detected", "molecules", "detected_at", "molecules_at")
     return data._replace(
         **{name: pad(values, genes, zeros=True) for name in weights if (values := getattr(data, name)) is not None},

@@ -147,12 +147,7 @@ def _epoch(data: Data, rng: np.random.Generator, batch_size: int) -> Iterator[di
     # Each batch takes one cell from each run of like depth, which leaves far less noise than a plain shuffle.
     order = by_depth[np.argsort(np.arange(len(by_depth)) // n_batches + rng.random(len(by_depth)))]
     for batch in (order[first::n_batches] for first in range(n_batches)):
-        cells = data.cells * np.bincount(batch, minlength=len(members)) / np.maximum(members, 1)
-        # Scaled to each group's molecules, not its cells: the genes' sum has them all, and a gap would swamp the ridge.
-        whole, part = (np.bincount(data.group, weights * data.total) for weights in (data.cells, cells))
-        yield {
-            "cells": np.where(part[data.group] > 0, cells * (whole / np.maximum(part, 1e-300))[data.group], data.cells)
-        }
+        yield {"cells": n_batches * data.cells * np.bincount(batch, minlength=len(members)) / np.maximum(members, 1)}
 
 
 def _padded(data: Data) -> Data:

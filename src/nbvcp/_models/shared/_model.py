@@ -61,19 +61,21 @@ class SharedP(Proportional):
             prior_scale=1.0,
         )
         fit = fit._with_r(solution.r[:n_genes], solution.r_sd[:n_genes])._with_cells(capture, cv, totals, labels)
-        return fit._with_own(own_parameters(statistics, totals, capture, counted, codes))
+        return fit._with_own(
+            own_parameters(statistics, totals, capture, counted, codes), np.bincount(codes, real) / real.sum()
+        )
 
     def _with_r(self, r: np.ndarray, r_sd: np.ndarray) -> Self:
         """Take genes × groups tables, and average them over the groups by their real cells."""
         return self.changed(r=r @ self.group_weights, r_sd=np.sqrt(r_sd**2 @ self.group_weights**2))
 
-    def _with_own(self, own: Own) -> Self:
+    def _with_own(self, own: Own, shares: np.ndarray) -> Self:
         """Likewise. A group's dispersion counts by its molecules, since it matters where the gene is expressed."""
-        weights = (own.mean + 1e-12) * self.group_weights
+        weights = (own.mean + 1e-12) * shares
         weights /= weights.sum(1, keepdims=True)
         dispersion = np.exp((weights * np.log(own.dispersion)).sum(1))
         sd = dispersion * np.linalg.norm(weights * own.dispersion_sd / own.dispersion, axis=1)
-        return self.changed(mean=own.mean @ self.group_weights, dispersion=dispersion, dispersion_sd=sd)
+        return self.changed(mean=own.mean @ shares, dispersion=dispersion, dispersion_sd=sd)
 
     def _with_cells(self, capture: np.ndarray, cv: np.ndarray, totals: np.ndarray, labels: Labels) -> Self:
         """Take capture at the scale of its prior."""
@@ -143,8 +145,10 @@ class Groups(SharedP):
     def _with_r(self, r: np.ndarray, r_sd: np.ndarray) -> Self:
         return super()._with_r(r, r_sd).changed(group_r=r, group_r_sd=r_sd)
 
-    def _with_own(self, own: Own) -> Self:
-        return super()._with_own(own).changed(**{f"group_{name}": table for name, table in own._asdict().items()})
+    def _with_own(self, own: Own, shares: np.ndarray) -> Self:
+        return (
+            super()._with_own(own, shares).changed(**{f"group_{name}": table for name, table in own._asdict().items()})
+        )
 
     def rates(self) -> CountDistribution:
         kinds, odds = self.kinds, self.group_mean * self.group_dispersion / self.group_capture
