@@ -74,6 +74,17 @@ def test_every_variant_of_format_1_keeps_its_values():
     assert "nbvcp_denoised" not in adata.layers
 
 
+def test_format_2_keeps_its_values_and_its_embedding():
+    adata = ad.read_h5ad(Path(__file__).parent / "data" / "format_2.h5ad")
+    layers = [name for name in adata.layers if name not in (None, "counts")]
+    assert len(layers) == 7 + 3 * 3
+    for name in layers:
+        key, kind = name.split("_", 1)
+        np.testing.assert_allclose(nv.get.expression(adata, kind, key=key), dense(adata.layers[name]), 1e-5, 1e-6)
+    nv.tl.project(adata, adata, key="factors", key_added="again")
+    np.testing.assert_allclose(adata.obsm["X_again"], adata.obsm["X_factors"], atol=1e-4)
+
+
 def test_projecting_the_fitted_cells_reproduces_them(fitted):
     query = ad.AnnData(fitted.X, obs=fitted.obs[["true_group"]], var=fitted.var[[]])[:, ::-1].copy()
     nv.tl.project(query, fitted)

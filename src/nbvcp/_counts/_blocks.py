@@ -41,7 +41,9 @@ def merge(parts: Iterable[Summary]) -> Summary:
             if name in sums:
                 sums[name] += value
             else:
-                sums[name] = value.copy()
+                sums[name] = value.astype(
+                    np.int64 if value.dtype == np.int32 else value.dtype
+                )  # a copy, with room to grow
     return Summary({name: np.concatenate([part[name] for part in cells]) for name in cells[0]}, sums)
 
 

@@ -75,8 +75,8 @@ def depth_band(totals: np.ndarray) -> np.ndarray:
     return (np.log(totals) / _BAND_WIDTH).astype(np.int64)
 
 
-def scan(counts: Counts, mask: np.ndarray, *, histogram: bool = False, look_up: Any = 0) -> Statistics:
-    """Collect the statistics, reading the counts once. `look_up` names a column for each cell."""
+def scan(counts: Counts, mask: np.ndarray, *, histogram: bool = False, look_up: Any = -1) -> Statistics:
+    """Collect the statistics, reading the counts once. `look_up` names a column for each cell, or is -1."""
     n_cells, n_genes = counts.shape
     sampled = np.zeros(n_cells, dtype=bool)
     sampled[:: -(-n_cells // _SAMPLED_CELLS)] = True
@@ -114,7 +114,7 @@ def _scan_block(
         return Summary(cells, {})
     small, keys = np.zeros((_TABLE_ROWS, n_genes), dtype=np.int32), np.empty(block.nnz, dtype=np.int64)
     bands, band = np.unique(depth_band(np.maximum(totals, 1)), return_inverse=True)
-    by_band = np.zeros((len(bands), n_genes))
+    by_band = np.zeros((len(bands), n_genes), dtype=np.int32 if block.data.sum(dtype=np.int64) < 2**31 else np.int64)
     n_large = _tally(block.data, block.indices, block.indptr, band, small, keys, by_band)
     keys, repeats = np.unique(keys[:n_large], return_counts=True)
     gene_and_count = (keys >> 32).astype(np.int32), keys.astype(np.int32)
@@ -134,6 +134,7 @@ def _read_rows(data: Any, genes: Any, indptr: Any, look_up: Any, totals: Any, sp
                 indptr[row + 1] - indptr[row]
             )  # Knuth's multiplicative hash
             spot[row, 0], spot[row, 1] = genes[chosen], data[chosen]
+        if total and look_up[row] >= 0:
             low, high = indptr[row], indptr[row + 1] - 1
             while low < high:  # bisection, since `np.searchsorted` is slow to compile
                 middle = (low + high) // 2

@@ -19,7 +19,8 @@ from .._math._trend import expression_trend
 # The prior variance of log φ around its trend is narrow for a rare gene. It widens with the gene's molecules, so that
 # it leaves measured genes alone, up to a limit that keeps those that look Poisson finite.
 _NARROWEST, _WIDEST, _MOLECULES_PER_UNIT = 0.25, 9.0, 20
-_MOST_STEPS, _TREND_STEPS, _LONGEST_STEP, _SETTLED = 40, 6, 1.5, 0.003
+_MOST_STEPS, _TREND_STEPS, _LONGEST_STEP = 40, 5, 1.5
+_SETTLED = 0.1  # in posterior deviations; a Newton step this short leaves far less to go
 
 
 class Bands(NamedTuple):
@@ -107,7 +108,7 @@ def _solve(histogram: Histogram, bands: Bands) -> tuple[np.ndarray, np.ndarray]:
             determined = curvature / (curvature + precision)
             shift = np.clip(expression_trend(x - centre, determined, molecules), -1, 1)
             centre, x = centre + shift, x + (1 - determined) * shift
-        elif np.abs(step).max() < _SETTLED:
+        elif (step**2 * (curvature + precision)).max() < _SETTLED**2:
             break
     return x, 1 / (curvature + precision)
 

@@ -47,6 +47,9 @@ def fit_sample(
     repeats = np.unique(block.data, return_counts=True)
     constant, gene_scale = repeats[1] @ log_coefficient(repeats[0], np.array(1 / WORKING_DISPERSION)), np.ones(n_genes)
 
+    # Each gene's curvature in the average cell, with the counts standing in for their means.
+    curvature = with_values(block, block.data / (1 + WORKING_DISPERSION * block.data)).mean(0)
+
     def step_genes() -> tuple[Genes, float]:
         return slabs.step("w", z, genes if genes.b is None else slabs.step("b", z, genes)[0])
 
@@ -55,7 +58,7 @@ def fit_sample(
     while not optimiser.converged and not optimiser.exhausted:
         genes, elbo = step_genes()
         z, genes = _recentre(step_cells(cells, z, genes).posterior, genes, cells.batch)
-        z, genes, signal = _rotate(z, genes, cells)
+        z, genes, signal = _rotate(z, genes, curvature)
         genes, gene_scale = _update_priors(genes, gene_scale)
         optimiser.record(-elbo - constant)
         gains = -np.diff(optimiser.losses[-3:]) / n_cells
@@ -116,15 +119,14 @@ def _recentre(z: Gaussian, genes: Genes, batch: np.ndarray) -> tuple[Gaussian, G
     return z._replace(mean=centred), genes._replace(w=genes.w._replace(mean=w), b=b)
 
 
-def _rotate(z: Gaussian, genes: Genes, cells: Cells) -> tuple[Gaussian, Genes, np.ndarray]:
+def _rotate(z: Gaussian, genes: Genes, curvature: np.ndarray) -> tuple[Gaussian, Genes, np.ndarray]:
     """Make E[z zᵀ] the identity and the average cell's Hessian diagonal, so that independent normals fit well."""
-    expected = cells.counts / (1 + WORKING_DISPERSION * cells.counts)  # averages to about the curvature
     (mean, var), root = (
         genes.w,
         np.linalg.cholesky(z.mean.T @ z.mean.astype(float) / len(z.mean) + np.diag(z.var.mean(0))),
     )
     white = mean[:, 1:] @ root
-    signal, vectors = np.linalg.eigh(white.T * expected.mean(0) @ white)
+    signal, vectors = np.linalg.eigh(white.T * curvature @ white)
     forward = root @ vectors[:, ::-1]
     forward *= np.where(((mean[:, 1:] @ forward) ** 3).sum(0) < 0, -1, 1)  # the longer tail of loadings is positive
     backward, forward = np.linalg.inv(forward).T.astype("f"), forward.astype("f")

@@ -12,7 +12,7 @@ from scipy import sparse, stats
 
 from ..._base import _messages as messages
 from ..._base._fields import reported, spread, stored
-from ..._counts import Statistics, Summary, per_entry, rounded_up, with_values
+from ..._counts import Statistics, Summary, even_slices, per_entry, rounded_up, with_values
 from ..._math._chebyshev import Chebyshev
 from ..._math._distribution import CountDistribution, log_coefficient
 from ..._svi import import_jax
@@ -287,7 +287,7 @@ def _cells(block: sparse.csr_array, size: np.ndarray, batch: np.ndarray) -> Cell
 
 def _in_pieces(function: Callable[..., dict[str, np.ndarray]], block: sparse.csr_array, *per_cell: Any) -> Summary:
     """Apply `function` to a few cells at a time, since a Dask chunk may be large."""
-    pieces = [slice(first, first + _CELLS_AT_ONCE) for first in range(0, block.shape[0], _CELLS_AT_ONCE)]
+    pieces = even_slices(block.shape[0], _CELLS_AT_ONCE)
     parts = [function(block[rows], *(values[rows] for values in per_cell)) for rows in pieces]
     return Summary({name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, {})
 

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import numpyro
 
+from ..._counts import even_slices
 from ..._svi import TRACING
 from ._program import Data, Step, step
 from ._state import TINY, Cells, Gaussian, Genes
@@ -34,7 +35,7 @@ def by_cells(kernel: Callable[..., Any], cells: Cells, z: Gaussian | None, genes
     on_device, shared = jax.device_put((padded_genes(genes), shared))
 
     def slabs() -> Iterator[Data]:
-        for rows in (slice(first, first + _CELLS) for first in range(0, len(cells.batch), _CELLS)):
+        for rows in even_slices(len(cells.batch), _CELLS):
             yield Data(_padded_cells(cells.at(rows), _CELLS), z and _padded_gaussian(z.at(rows), _CELLS), on_device)  # type: ignore[arg-type]
 
     return _joined([_call(kernel, data, *shared) for data in slabs()], len(cells.batch))
@@ -57,7 +58,7 @@ class GeneSlabs:
         self._n_cells = len(cells.batch)
         self._multiple = max(_CELLS, 2 ** (self._n_cells.bit_length() - 4))  # wastes at most an eighth
         whole = _padded_cells(cells, self._multiple)
-        self._columns = [slice(first, first + _GENES) for first in range(0, whole.counts.shape[1], _GENES)]
+        self._columns = even_slices(whole.counts.shape[1], _GENES // 2)  # narrower, since these are far taller
         self._slabs = [jax.device_put(whole._replace(counts=whole.counts[:, columns])) for columns in self._columns]
 
     def step(self, name: str, z: Gaussian, genes: Genes) -> tuple[Genes, float]:
