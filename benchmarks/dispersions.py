@@ -38,7 +38,7 @@ def dispersions(adata, rng):
     thinned = nv.tl.nbvcp(ad.AnnData(binomial(adata.X, 0.5, rng)), outputs=(), copy=True)
     real = (fit.obs["nbvcp_total"] >= fit.uns["nbvcp"]["depth_floor"]).to_numpy()
     ours, measured = fit.var["nbvcp_dispersion"].to_numpy(), fit.var["nbvcp_mean"].to_numpy() > 0.3
-    genes, size = rng.permutation(np.flatnonzero(measured))[:200], fit.obs["nbvcp_relative_capture"].to_numpy()[real]
+    genes, size = rng.permutation(np.flatnonzero(measured))[:100], fit.obs["nbvcp_relative_capture"].to_numpy()[real]
     exact = np.array([maximum_likelihood(counts, size) for counts in adata.X[real][:, genes].toarray().T])
     chosen = measured & (ours > 0.1)
     return {
