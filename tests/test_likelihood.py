@@ -166,11 +166,11 @@ def test_mixture_sums_components_out():
 
 
 def monte_carlo_and_quadrature(program, data):
-    def loss(objective, key):
+    def loss(objective, key, data=data):
         return objective.loss(key, data.start, program.model, program.guide, data)
 
     sampled = jax.jit(jax.vmap(lambda key: loss(Trace_ELBO(), key)))(jax.random.split(jax.random.key(0), 4000))
-    return sampled.mean(), stats.sem(sampled), jax.jit(lambda: loss(QuadratureELBO(program), None))()
+    return sampled.mean(), stats.sem(sampled), jax.jit(lambda data: loss(QuadratureELBO(program), None, data))(data)
 
 
 @pytest.mark.parametrize("p", [0.6, 0.9, 0.999])

@@ -21,7 +21,7 @@ def check_target(adata: AnnData, key: str, *, copy: bool = False) -> None:
 def writable(adata: AnnData, *, copy: bool) -> AnnData:
     """Return the object to write to: a copy, or `adata` itself, which stops being a view of another."""
     if adata.is_view and not copy:
-        adata.obs = adata.obs.copy()
+        _set_table(adata, "obs", adata.obs.copy())
     return adata.copy() if copy else adata
 
 
@@ -31,8 +31,8 @@ def commit(adata: AnnData, changes: dict[Key, Any]) -> None:
     try:
         # Lazily read tables stay lazy, because that alone stops anndata from writing over the store that it reads.
         for axis in ("obs", "var"):
-            undo.append(partial(setattr, adata, axis, getattr(adata, axis)))
-            setattr(adata, axis, getattr(adata, axis).copy(deep=False))
+            undo.append(partial(_set_table, adata, axis, getattr(adata, axis)))
+            _set_table(adata, axis, getattr(adata, axis).copy(deep=False))
         for (attribute, name), value in changes.items():
             if (attribute, name) == X:
                 undo.append(partial(setattr, adata, "X", adata.X))
@@ -46,6 +46,13 @@ def commit(adata: AnnData, changes: dict[Key, Any]) -> None:
         for step in reversed(undo):
             step()
         raise
+
+
+def _set_table(adata: AnnData, axis: str, table: Any) -> None:
+    names = None if isinstance(table, pd.DataFrame) else table.true_index_dim
+    setattr(adata, axis, table)
+    if names:  # anndata 0.12.0 forgets which column of a lazy table holds the names
+        getattr(adata, axis).true_index_dim = names
 
 
 def _put(entries: Any, name: str, value: Any) -> None:

@@ -42,7 +42,9 @@ def column(adata: AnnData, axis: str, name: Any, argument: str) -> pd.Series:
         raise KeyError(
             f"`{argument}` must name a column of `adata.{axis}`, one of {list(frame.columns)}; got {name!r}."
         )
-    return (frame if isinstance(frame, pd.DataFrame) else frame[[name]].to_memory())[name]
+    if not isinstance(frame, pd.DataFrame):  # lazily read; the names must come along if they were not loaded
+        frame = frame[list({name, frame.true_index_dim} - {frame.index_dim})].to_memory()
+    return frame[name]
 
 
 def aligned(adata: AnnData, axis: str, values: Any, argument: str) -> np.ndarray:
