@@ -79,19 +79,17 @@ def project(
     )
     check_fit_target(query, key_added, type(fit), names, layer, copy=copy)
     params = fit.params | ({} if batch_key is None else {"batch_key": batch_key})
-    label_column = Plan.from_params(params).label_column
-    label_column = label_column if batch_key or read.has(query, ("obs", str(label_column))) else None
-    labels, source = (
-        read.group_labels(query, label_column, Plan.from_params(params).label_argument),
-        _match(read.names(query, "var"), read.names(reference, "var")),
-    )
+    plan, gene_names = Plan.from_params(params), read.names(query, "var")
+    label_column = plan.label_column if batch_key or read.has(query, ("obs", str(plan.label_column))) else None
+    labels = read.group_labels(query, label_column, plan.label_argument)
+    source = _match(gene_names, read.names(reference, "var"))
     mask = (source >= 0) & fit.fitted[source]
     if not (share := fit.share[source[mask]].sum()):
         raise ValueError("The query shares no expressed gene with the reference. Has one symbols, and the other IDs?")
 
     start = messages.info(f"projecting {query.n_obs:,} cells")
     # If the query has, or had, all the genes that the reference was summed over, its depths need no estimate.
-    own_genes = gene_set(gene_ids(read.names(query, "var"), read.gene_expression(query))) == of_fit.gene_set
+    own_genes = gene_set(gene_ids(gene_names, read.gene_expression(query))) == of_fit.gene_set
     statistics, depth, _ = measure(query, layer, None if own_genes else mask, None, histogram=True)
     if (statistics.mask != mask).any():
         statistics = statistics._replace(mask=mask, totals=scan(statistics.counts, mask).totals)
