@@ -1,7 +1,10 @@
 import numpy as np
 import pandas as pd
+import pytest
 from scipy import sparse
 
+FEW_GENES = pytest.mark.filterwarnings("ignore:.* genes cannot show what most genes do")
+DOMINATED = pytest.mark.filterwarnings("ignore:In most cells, most of the molecules")
 N_FACTORS = 6
 VARIANTS = {
     "default": {},

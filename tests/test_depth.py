@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import assert_same_results, dense
+from helpers import FEW_GENES, assert_same_results, dense
 from scipy import sparse
 
 import nbvcp as nv
@@ -54,11 +54,15 @@ def test_dropping_genes_changes_no_depth(pbmc, model, key):
     assert cells[f"{key}_capture"].corr(pbmc.obs["nbvcp_total"]) > (0.8 if "shared_p" in model else 0.9999)
 
 
-def test_dropping_genes_changes_no_fold_change(pbmc):
+def test_dropping_genes_changes_no_ratio_of_shares(pbmc):
     nv.pp.normalize(pbmc)
-    part = pbmc[:, ::4].copy()
-    changes = [nv.get.markers(nv.tl.markers(x, "label", copy=True), "CD19+ B").set_index("names") for x in (part, pbmc)]
-    np.testing.assert_allclose(*(table["logfoldchanges"][part.var_names] for table in changes), atol=1e-5)
+    part, changes = pbmc[:, ::4].copy(), []
+    for adata in (part, pbmc):
+        nv.tl.markers(adata, "label", groups="CD19+ B")
+        table = nv.get.markers(adata).set_index("names").loc[part.var_names].query("mean_group > 0")
+        changes.append(table["logfoldchanges"] + adata.uns["nbvcp_markers"]["comparisons"]["offset"].item())
+    np.testing.assert_allclose(*changes, atol=1e-5)
+    assert part.uns["nbvcp_markers"]["comparisons"]["offset"].item() == 0  # a selection of genes cannot show it
 
 
 def test_samples_that_were_summed_over_different_genes_are_summed_again(pbmc):
@@ -131,6 +135,7 @@ def test_x_has_one_record_of_its_units(pbmc):
     assert (pbmc.layers["nbvcp_log1p"] != pbmc.X).nnz == 0
 
 
+@FEW_GENES
 def test_every_function_finds_the_counts_after_they_have_moved(small):
     def everything(adata):
         nv.pp.thin(adata, 0.5)

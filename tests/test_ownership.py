@@ -6,7 +6,7 @@ import anndata as ad
 import h5py
 import numpy as np
 import pytest
-from helpers import assert_same_results, dense
+from helpers import FEW_GENES, assert_same_results, dense
 
 import nbvcp as nv
 
@@ -103,6 +103,7 @@ def test_a_lazy_object_cannot_erase_its_source(small, tmp_path, kind, step):
 
 
 @pytest.mark.filterwarnings("ignore:.*not unique")
+@FEW_GENES
 def test_names_are_read_even_if_the_index_was_not_loaded(small, tmp_path):
     small.write_h5ad(tmp_path / "x.h5ad")
     lazy = ad.experimental.read_lazy(tmp_path / "x.h5ad", load_annotation_index=False)

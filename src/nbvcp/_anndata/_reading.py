@@ -104,7 +104,7 @@ def spike_amounts(adata: AnnData, name: str) -> np.ndarray:
     )
 
 
-def group_labels(adata: AnnData, groupby: str | None, argument: str = "groupby") -> Labels:
+def group_labels(adata: AnnData, groupby: str | None, argument: str = "groupby", most: int = MAX_GROUPS) -> Labels:
     """Return each cell's group. Cells without a label come last, as one group. Without a column, all are alike."""
     if groupby is None:
         return Labels(np.zeros(adata.n_obs, dtype=np.int64), [""])
@@ -118,10 +118,8 @@ def group_labels(adata: AnnData, groupby: str | None, argument: str = "groupby")
         np.array([str(int(name) if whole else name) for name in labels.categories], dtype=object)
     )
     codes, groups = np.append(merged, -1)[labels.codes].astype(np.int64), list(unique)  # 2 and "2" are one group
-    if len(groups) > MAX_GROUPS:
-        raise ValueError(
-            f"`obs[{groupby!r}]` has {len(groups):,} different values; at most {MAX_GROUPS} are supported."
-        )
+    if len(groups) > most:
+        raise ValueError(f"`obs[{groupby!r}]` has {len(groups):,} different values; at most {most:,} are supported.")
     if (codes < 0).any():
         groups += [UNLABELLED] * (UNLABELLED not in groups)
         codes[codes < 0] = groups.index(UNLABELLED)

@@ -108,7 +108,7 @@ class LocalCounts(Counts):
                 on_block()
             return summary
 
-        summary = merge(_in_threads(work, self.slices(8 * BLOCK_SIZE if coarse else BLOCK_SIZE)))
+        summary = merge(in_threads(work, self.slices(8 * BLOCK_SIZE if coarse else BLOCK_SIZE)))
         self._row_sizes, self._canonical = sizes, not rewritten
         return summary
 
@@ -128,7 +128,7 @@ class LocalCounts(Counts):
             indices[entries] = block.indices
             return new.dtype != np.float32 and not new.all()  # the float32 outputs are never zero
 
-        has_zeros = list(_in_threads(fill, self.slices(BLOCK_SIZE)))
+        has_zeros = list(in_threads(fill, self.slices(BLOCK_SIZE)))
         layer = sparse.csr_matrix((data, indices, indptr), shape=self.shape)
         if any(has_zeros):
             layer.eliminate_zeros()
@@ -140,7 +140,7 @@ class LocalCounts(Counts):
         def fill(rows: slice) -> None:
             layer[rows] = values(self._block(rows), *(column[rows] for column in per_cell))
 
-        deque(_in_threads(fill, dense_slices(self.shape)), maxlen=0)
+        deque(in_threads(fill, dense_slices(self.shape)), maxlen=0)
         return layer
 
     def on_rows(self, function: Callable[[sparse.csr_array], T], rows: np.ndarray, columns: Any = None) -> T:
@@ -148,7 +148,7 @@ class LocalCounts(Counts):
             chosen = rows[slice(*np.searchsorted(rows, [span.start, span.stop]))]
             return pick_entries(self._block(span), chosen - span.start, columns=columns) if len(chosen) else None
 
-        parts = [part for part in _in_threads(pick, self.slices(BLOCK_SIZE)) if part is not None]
+        parts = [part for part in in_threads(pick, self.slices(BLOCK_SIZE)) if part is not None]
         return function(sparse.vstack(parts, format="csr"))
 
     def _block(self, rows: slice) -> sparse.csr_array:
@@ -204,16 +204,16 @@ def _same_structure(block: sparse.csr_array, piece: Any) -> bool:
     return np.may_share_memory(block.indices, piece.indices) or np.array_equal(block.indices, piece.indices)
 
 
-def _in_threads(work: Callable[[slice], T], slices: list[slice]) -> Iterator[T]:
+def in_threads(work: Callable[[Any], T], items: list[Any]) -> Iterator[T]:
     """Map in order with few tasks in flight, which bounds memory and lets an error or Ctrl-C through at once."""
-    if len(slices) == 1:
-        yield work(slices[0])
+    if len(items) == 1:
+        yield work(items[0])
         return
     n_threads = numba.get_num_threads()
     pending: deque[Future[T]] = deque()
     with ThreadPoolExecutor(n_threads) as pool:
-        for rows in slices:
-            pending.append(pool.submit(work, rows))
+        for item in items:
+            pending.append(pool.submit(work, item))
             if len(pending) > 2 * n_threads:
                 yield pending.popleft().result()
         while pending:

@@ -47,6 +47,7 @@ def warn_if_implausible(statistics: Statistics, gene_names: pd.Index) -> None:
         named = ", ".join(map(str, gene_names[statistics.mask][top[: np.argmax(held > 0.5) + 1]]))
         messages.warn(
             f"In most cells, most of the molecules are in a few features, which therefore decide the depth: {named}. "
-            "If they are antibodies, hashtags or guides, pass a `mask_var` that leaves out all of those. "
+            "If they are antibodies, hashtags or guides, drop all of those, or leave them out by the `mask_var` of "
+            "`pp.normalize` or `tl.nbvcp`. "
             '`anndata.concat` keeps `var["feature_types"]`, which does the same, only with `merge="same"`.'
         )

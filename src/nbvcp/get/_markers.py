@@ -1,4 +1,4 @@
-"""The marker test's results, with their intervals."""
+"""The marker test's results as one table."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,22 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-_COLUMNS = ("names", "scores", "logfoldchanges", "logfoldchanges_lower", "logfoldchanges_upper", "pvals", "pvals_adj")
+from .._anndata import _reading as read
+from .._anndata._marker_tables import as_table, comparison_labels, is_ours
 
 
-def markers(adata: AnnData, group: str | Sequence[str] | None = None, *, key: str = "nbvcp_markers") -> pd.DataFrame:
-    """Return the results of :func:`~nbvcp.tl.markers`, with the intervals that Scanpy's getter leaves out.
+def markers(
+    adata: AnnData,
+    group: str | Sequence[str] | None = None,
+    *,
+    within: str | Sequence[str] | None = None,
+    pval_cutoff: float | None = None,
+    log2fc_min: float | None = None,
+    log2fc_max: float | None = None,
+    gene_symbols: str | None = None,
+    key: str = "nbvcp_markers",
+) -> pd.DataFrame:
+    """Return the results of :func:`~nbvcp.tl.markers`, with the columns that Scanpy's getter leaves out.
 
     Parameters
     ----------
@@ -18,29 +29,55 @@ def markers(adata: AnnData, group: str | Sequence[str] | None = None, *, key: st
         An object whose markers have been tested.
     group
         One or more of the tested groups; by default all.
+    within
+        One or more of the cell types that were tested apart; by default all.
+    pval_cutoff
+        Keep the genes whose adjusted p-value is below this.
+    log2fc_min, log2fc_max
+        Keep the genes whose log fold change is above the first, and below the second.
+    gene_symbols
+        A column of `var` to add.
     key
         The key in `uns`.
 
     Returns
     -------
-    One row a group and gene, with the highest scores first in each group.
+    One row a comparison and gene, with the highest scores first in each comparison.
+
+    - `within` (if the test had it), `group` and `names`
+    - `scores` (z), `pvals` and `pvals_adj` (Benjamini-Hochberg, within the comparison)
+    - `logfoldchanges` (base 2), with the 95% interval from `logfoldchanges_lower` to `logfoldchanges_upper`
+    - `mean_group` and `mean_reference`: the mean count on each side, at equal depth
+    - `pct_nz_group` and `pct_nz_reference`: the share of cells that would show the gene at that depth, from 0 to 1
 
     Examples
     --------
     >>> import nbvcp as nv
     >>> adata = nv.datasets.pbmc()
     >>> nv.tl.markers(adata, "label")
-    >>> bool((nv.get.markers(adata, "CD19+ B").head(10)["logfoldchanges_lower"] > 1).all())
+    >>> table = nv.get.markers(adata, "CD19+ B", pval_cutoff=0.01, log2fc_min=2)
+    >>> "CD79A" in set(table["names"])
     True
     """
-    if key not in adata.uns:
+    if not is_ours(entry := adata.uns.get(key)):
         raise ValueError(f"There are no markers under {key!r}: run `nv.tl.markers(adata, groupby)` first.")
-    results = {name: np.asarray(adata.uns[key][name]) for name in _COLUMNS}
-    tested = list(results["names"].dtype.names or ())
-    wanted = tested if group is None else list(map(str, np.atleast_1d(group)))
-    if unknown := [name for name in wanted if name not in tested]:
-        raise KeyError(f"{unknown} were not tested; these were: {tested}.")
-    tables = [
-        pd.DataFrame({"group": name} | {column: values[name] for column, values in results.items()}) for name in wanted
-    ]
-    return pd.concat(tables, ignore_index=True)
+    labels = comparison_labels(entry)
+    if within is not None and "within" not in labels:
+        raise ValueError(f"The markers under {key!r} were tested without `within`.")
+    for column, chosen in (("within", within), ("group", group)):
+        if chosen is not None:
+            wanted, tested = list(map(str, np.atleast_1d(chosen))), labels[column].unique().tolist()
+            if unknown := [name for name in wanted if name not in tested]:
+                raise KeyError(f"{unknown} were not tested; these were: {tested}.")
+            labels = pd.concat([labels[labels[column] == name] for name in wanted])
+    table = as_table(entry, labels)
+    if pval_cutoff is not None:
+        table = table[table["pvals_adj"] < pval_cutoff]
+    if log2fc_min is not None:
+        table = table[table["logfoldchanges"] > log2fc_min]
+    if log2fc_max is not None:
+        table = table[table["logfoldchanges"] < log2fc_max]
+    if gene_symbols is not None:
+        symbols = read.column(adata, "var", gene_symbols, "gene_symbols").set_axis(read.names(adata, "var"))
+        table = table.join(symbols[~symbols.index.duplicated()], on="names", rsuffix="_var")
+    return table.reset_index(drop=True)

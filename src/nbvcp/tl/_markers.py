@@ -1,18 +1,23 @@
 """Marker genes, stored as Scanpy stores its own."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
-from scipy import stats
 
-from .._analysis._differential import Contrast, contrasts
+from .._analysis.markers import LEAST_GENES, Comparison, Design, Genes, compare_groups
 from .._anndata import _reading as read
 from .._anndata._commit import check_target, commit, writable
-from .._anndata._depths import depth_of_x, measure
-from .._anndata._locating import counts_layer
+from .._anndata._depths import LEAST_SHARE, Measured, depth_of_x, measure
+from .._anndata._ledger import Ledger
+from .._anndata._locating import counts_layer, reading_counts
+from .._anndata._marker_tables import as_entry, is_ours
 from .._base import _messages as messages
 from .._base._docs import documented
+
+_MOST_SAMPLES = 5000  # each takes a few dense rows of genes in every comparison
 
 
 @documented
@@ -22,15 +27,17 @@ def markers(
     *,
     groups: str | Sequence[str] | None = None,
     reference: str = "rest",
+    sample: str | None = None,
+    within: str | None = None,
     layer: str | None = None,
     mask_var: read.Mask = None,
     key_added: str = "nbvcp_markers",
     copy: bool = False,
 ) -> AnnData | None:
-    """Test each group's genes against the other cells, allowing for depth and for each gene's own dispersion.
+    """Test each group's genes against the other cells, allowing for depth, composition and each gene's dispersion.
 
-    The test compares a gene's share of the molecules. It reads the counts and needs no fit. Like Scanpy's, it takes
-    cells as the replicates: to compare donors or conditions, use pseudobulk.
+    It reads the counts and needs no fit. Cells are the replicates, which suits clusters. To compare conditions, pass
+    `sample`. Comparisons with too few replicates are skipped, and named in a warning.
 
     Parameters
     ----------
@@ -42,18 +49,23 @@ def markers(
         The groups to test; by default all.
     reference
         `"rest"`, or the group to compare with.
+    sample
+        A column of `obs`, such as the donor, whose values are then the replicates. A sample with cells on both sides
+        is compared with itself.
+    within
+        A column of `obs`, such as the cell type, in each of whose values the test is run apart.
     mask_var
-        The genes to test and to count in each cell's total, as in :func:`~nbvcp.tl.nbvcp`.
+        The genes to report, as a Boolean array or a column of `var`. Depth still comes from all genes.
     key_added
         The key in `uns`.
     {layer, copy}
 
     Returns
     -------
-    `None`, or the copy, with `uns["nbvcp_markers"]`. Pass that as `key` to `sc.get.rank_genes_groups_df` and
-    `sc.pl.rank_genes_groups*`. Besides `names`, `scores` (z), `logfoldchanges` (base 2), `pvals` and `pvals_adj`
-    (Benjamini-Hochberg), it has the 95% interval `logfoldchanges_lower` to `logfoldchanges_upper`, which
-    :func:`~nbvcp.get.markers` returns too.
+    `None`, or the copy, with `uns["nbvcp_markers"]`. Read it with :func:`~nbvcp.get.markers`, or pass that `key` to
+    `sc.pl.rank_genes_groups*`. Its table `"comparisons"` has each comparison's replicates, its `offset` and equal
+    `depth`, or why it was `skipped`. With `within`, or labels that are not text, `obs["nbvcp_markers_groups"]` has the
+    groups under the names by which Scanpy looks for them.
 
     Examples
     --------
@@ -66,13 +78,61 @@ def markers(
     """
     layer = counts_layer(adata, layer)
     check_target(adata, key_added, copy=copy)
-    if key_added in adata.uns and not _is_ours(adata.uns[key_added]):
+    if key_added in adata.uns and not is_ours(adata.uns[key_added]):
         raise ValueError(f"`uns[{key_added!r}]` would be overwritten: choose another `key_added`, or delete it.")
-    codes, names = read.group_labels(adata, str(groupby))
+    design, reported = _read_design(adata, groupby, sample, within), read.gene_mask(adata, mask_var)
     start = messages.info(f"testing markers of {groupby!r}")
-    statistics, depth, _ = measure(adata, layer, read.gene_mask(adata, mask_var), depth_of_x(adata))
-    counts, mask, totals = statistics.counts, depth.genes, depth.total
-    usable = [name for name, molecules in zip(names, np.bincount(codes, totals), strict=True) if molecules > 0]
+    measured = measure(adata, layer, None, depth_of_x(adata))
+    design, comparisons = _chosen(
+        design._replace(totals=design.totals * measured.depth.total), groupby, groups, reference
+    )
+    table = _listed(design, comparisons, nested=within is not None)
+    tested = [one for one, reason in zip(comparisons, table["skipped"], strict=True) if not reason]
+    genes = Genes(
+        measured.depth.genes if reported is None else reported, measured.depth.genes, _shows_composition(measured)
+    )
+    with reading_counts(adata, layer, ~genes.reported & ~genes.counted) as reopened:
+        # The first pass has checked the genes that make up the depth, and no other features.
+        counts = reopened if (genes.reported > genes.counted).any() else measured.statistics.counts
+        names = read.names(adata, "var").to_numpy(dtype=object)[genes.reported]
+        entry = as_entry(table, compare_groups(counts, design, tested, genes), names)
+
+    plain_text = within is None and all(
+        isinstance(name, str) for name in read.column(adata, "obs", groupby, "groupby").dropna().unique()
+    )
+    entry["params"] = {
+        "groupby": groupby if plain_text else f"{key_added}_groups",
+        "reference": str(reference),
+        "method": "nbvcp",
+        "use_raw": False,
+        "layer": layer,
+        "corr_method": "benjamini-hochberg",
+    } | {name: value for name, value in {"sample": sample, "within": within}.items() if value is not None}
+    target = writable(adata, copy=copy)
+    _write(target, key_added, entry, None if plain_text else _text_labels(design, nested=within is not None))
+    messages.finished(start, f"added uns[{key_added!r}]")
+    return target if copy else None
+
+
+def _read_design(adata: AnnData, groupby: str, sample: str | None, within: str | None) -> Design:
+    """Read the labels. For now a cell's total is 1, or 0 if it lacks a sample or a stratum."""
+    if groupby in (sample, within) or (sample is not None and sample == within):
+        raise ValueError("`groupby`, `sample` and `within` must be different columns.")
+    groups, strata = read.group_labels(adata, str(groupby)), read.group_labels(adata, within, "within")
+    samples = None if sample is None else read.group_labels(adata, sample, "sample", most=_MOST_SAMPLES)
+    labelled = np.ones(adata.n_obs, dtype=np.int64)
+    for name, labels in ((within, strata), (sample, samples)):
+        if labels is not None and read.UNLABELLED in labels.names:
+            missing = labels.codes == labels.names.index(read.UNLABELLED)
+            messages.warn(f"{missing.sum():,} cells have no value in `obs[{name!r}]`, and are left out.")
+            labelled[missing] = 0
+    return Design(groups, strata, samples, None, labelled)
+
+
+def _chosen(design: Design, groupby: str, groups: Any, reference: str) -> tuple[Design, list[Comparison]]:
+    """Return the design with its reference, and the comparisons that were asked for."""
+    codes, names = design.groups
+    usable = [name for name, molecules in zip(names, np.bincount(codes, design.totals), strict=True) if molecules > 0]
     baseline = [] if reference == "rest" else [str(reference)]
     wanted = (
         [name for name in usable if name != read.UNLABELLED]
@@ -84,53 +144,65 @@ def markers(
     tested = [name for name in dict.fromkeys(wanted) if name not in baseline]
     if len(usable) < 2 or not tested:
         raise ValueError(f"Markers need two groups to compare, but `obs[{groupby!r}]` leaves only {tested + baseline}.")
-
-    results = contrasts(
-        counts, totals, codes, [names.index(name) for name in tested], names.index(baseline[0]) if baseline else None
-    )
-    genes = read.names(adata, "var").to_numpy(dtype=object)[mask]
-    ranked = [_ranked(genes, Contrast(*(values[mask] for values in contrast))) for contrast in results]
-    entry = {
-        field: np.rec.fromarrays(
-            [of_group[field] for of_group in ranked], dtype=[(name, values.dtype) for name in tested]
+    strata = [number for number, name in enumerate(design.strata.names) if name != read.UNLABELLED]
+    if len(strata) * len(names) > read.MAX_GROUPS:
+        raise ValueError(
+            f"{len(names)} groups within {len(strata)} values are more than {read.MAX_GROUPS} in all: take a subset."
         )
-        for field, values in ranked[0].items()
-    }
-    params = {
-        "groupby": groupby,
-        "reference": str(reference),
-        "method": "nbvcp",
-        "use_raw": False,
-        "layer": layer,
-        "corr_method": "benjamini-hochberg",
-    }
-    target = writable(adata, copy=copy)
-    commit(target, {("uns", key_added): entry | {"params": params}})
-    messages.finished(start, f"added uns[{key_added!r}]")
-    return target if copy else None
+    comparisons = [Comparison(stratum, names.index(name)) for stratum in strata for name in tested]
+    return design._replace(reference=names.index(baseline[0]) if baseline else None), comparisons
 
 
-def _is_ours(entry: object) -> bool:
-    return (
-        isinstance(entry, dict) and isinstance(params := entry.get("params"), dict) and params.get("method") == "nbvcp"
+def _listed(design: Design, comparisons: list[Comparison], *, nested: bool) -> pd.DataFrame:
+    """List the comparisons, and name those that cannot be made."""
+    table = pd.DataFrame(
+        [
+            (_name(design, *one, nested=nested), design.strata.names[one.stratum], design.groups.names[one.group])
+            for one in comparisons
+        ],
+        index=np.arange(len(comparisons)).astype(str),
+        columns=["name", "within", "group"],
+    ).assign(skipped=design.obstacles(comparisons))
+    skipped = table[table["skipped"] != ""]
+    reasons = "; ".join(
+        f"{name!r} has {reason}" for name, reason in zip(skipped["name"], skipped["skipped"], strict=True)
     )
+    if len(skipped) == len(table):
+        raise ValueError(f"There are too few replicates for any test: {reasons}.")
+    if len(skipped):
+        messages.warn(f"Not tested, for too few replicates: {reasons}.")
+    return table if nested else table.drop(columns="within")
 
 
-def _ranked(genes: np.ndarray, contrast: Contrast) -> dict[str, np.ndarray]:
-    scores = contrast.score
-    pvals, adjusted = 2 * stats.norm.sf(np.abs(scores)), np.ones(len(genes))
-    # Genes that neither side shows are no tests, and would only dilute the correction.
-    informative = scores != 0
-    adjusted[informative] = stats.false_discovery_control(pvals[informative])
-    change, margin = contrast.log_fold_change / np.log(2), stats.norm.isf(0.025) * contrast.error / np.log(2)
-    single = {
-        "scores": scores,
-        "logfoldchanges": change,
-        "logfoldchanges_lower": change - margin,
-        "logfoldchanges_upper": change + margin,
-    }
-    columns = {"names": genes, "pvals": pvals, "pvals_adj": adjusted} | {
-        name: v.astype(np.float32) for name, v in single.items()
-    }
-    order = np.argsort(-scores, kind="stable")
-    return {name: values[order] for name, values in columns.items()}
+def _name(design: Design, stratum: int, group: int, *, nested: bool) -> str:
+    return f"{design.strata.names[stratum]}: " * nested + design.groups.names[group]
+
+
+def _shows_composition(measured: Measured) -> bool:
+    """Tell whether the genes at hand can show what most genes do, and warn if not."""
+    n_genes, held = measured.depth.genes.sum(), measured.statistics.totals.sum() / measured.depth.total.sum()
+    if held < LEAST_SHARE:
+        messages.info(f"    these genes hold only {held:.0%} of the molecules, so fold changes are those of shares")
+    elif n_genes < LEAST_GENES:
+        messages.warn(
+            f"{n_genes} genes cannot show what most genes do, so fold changes are those of shares: if one abundant "
+            "gene rises, all others seem to fall. To test a few genes of a larger matrix, pass `mask_var`."
+        )
+    return bool(held >= LEAST_SHARE and n_genes >= LEAST_GENES)
+
+
+def _text_labels(design: Design, *, nested: bool) -> pd.Categorical:
+    """Return each cell's group under the name that it has in the results."""
+    n_strata, n_groups, _ = design.shape
+    names = [_name(design, *pair, nested=nested) for pair in np.ndindex(n_strata, n_groups)]
+    labels = pd.Categorical.from_codes(design.strata.codes * n_groups + design.groups.codes, names)
+    return labels.remove_categories([name for name in names if read.UNLABELLED in name]).remove_unused_categories()
+
+
+def _write(target: AnnData, key: str, entry: dict[str, Any], labels: pd.Categorical | None) -> None:
+    ledger, owner, column = Ledger(target), f"{key}/markers", f"{key}_groups"
+    if labels is None and not ledger.owned(owner):
+        commit(target, {("uns", key): entry})
+    else:  # Scanpy keeps a dendrogram and colours for a column, and would go on using those of the last one
+        outdated = dict.fromkeys([("uns", f"dendrogram_{column}"), ("uns", f"{column}_colors")])
+        ledger.write(target, owner, {("obs", column): labels}, outdated | {("uns", key): entry})

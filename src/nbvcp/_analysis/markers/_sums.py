@@ -1,0 +1,130 @@
+"""The marker tests' one pass: sums over the cells of each unit, which is a group or its part of a sample."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from scipy import sparse
+
+from ..._counts import Counts, Summary
+
+# The chance 1 - (1 - q)^u of seeing a gene at q times a cell's depth is unbiased and bounded up to this q.
+MOST_EXTRAPOLATION = 2
+# Only a count above the first figure, with more than the second's share of a gene's sum of squares, can be an outlier.
+LARGEST_ORDINARY, OUTLIER_SHARE = 3, 0.2
+_PER_GENE = 4  # the number of sums
+
+
+class Sums(NamedTuple):
+    """Sums over cells of the count u and the total x. The first four have a last axis of genes."""
+
+    u: np.ndarray
+    uu: np.ndarray
+    ux: np.ndarray
+    detected: np.ndarray  # the cells that would show the gene at the equal depth
+    x: np.ndarray  # the others end in an axis of length 1
+    xx: np.ndarray
+    cells: np.ndarray
+    deep_cells: np.ndarray  # those that can be taken to the equal depth
+
+    @property
+    def squares(self) -> np.ndarray:
+        """Σ (u - share · x)², around the share that these cells have."""
+        share = self.u / np.maximum(self.x, 1)
+        return np.maximum(self.uu - 2 * share * self.ux + share**2 * self.xx, 0)
+
+    def dispersion(self, shot: float = 1) -> np.ndarray:
+        """Estimate φ by moments within each row of cells, where sampling gives a count `shot` times its mean."""
+        several = self.cells[:, 0] > 1
+        excess, squared_means = self.squares - shot * self.u, self.u**2 * self.xx / self.x**2
+        return np.maximum(excess[several].sum(0), 0) / np.maximum(squared_means[several].sum(0), 1e-9)
+
+    def of_genes(self, genes: np.ndarray) -> "Sums":
+        return Sums(*(values[..., genes] for values in self[:_PER_GENE]), *self[_PER_GENE:])
+
+    def map(self, function: Any, *others: "Sums") -> "Sums":
+        return Sums(*map(function, self, *others))
+
+
+class UnitSums(NamedTuple):
+    """The sums of all units, kept sparse because there may be thousands."""
+
+    of_genes: sparse.csr_array  # units × (genes × 4)
+    of_cells: np.ndarray  # units × 4
+    spikes: np.ndarray  # rows of unit, gene, count and total: the counts that may be outliers
+
+    def added(self, members: sparse.csr_array) -> Sums:
+        """Add up the units that each row of `members` marks."""
+        of_genes = (members @ self.of_genes).toarray().reshape(members.shape[0], -1, _PER_GENE)
+        return Sums(*np.moveaxis(of_genes, -1, 0).copy(), *(members @ self.of_cells).T[..., None])
+
+
+def unit_sums(counts: Counts, unit: np.ndarray, n_units: int, totals: np.ndarray, equal_depth: np.ndarray) -> UnitSums:
+    """Read the counts once. Cells of unit -1 are left out."""
+    ratio, used = equal_depth / np.maximum(totals, 1), unit >= 0
+    deep, x = ratio <= MOST_EXTRAPOLATION, totals.astype(float)
+    missed = np.where(deep, 1 - ratio, 1)  # the chance that a molecule is lost at the equal depth
+    found = counts.reduce(partial(_block_sums, n_units=n_units), unit, x, missed, coarse=True)
+    of_cells = [np.bincount(unit[used], values[used], n_units) for values in (x, x * x, used, deep)]
+    return UnitSums(found.sums["of_genes"], np.transpose(of_cells), found.cells["spikes"])
+
+
+def _block_sums(
+    block: sparse.csr_array, unit: np.ndarray, x: np.ndarray, missed: np.ndarray, *, n_units: int
+) -> Summary:
+    order = np.argsort(unit, kind="stable")
+    units, starts = np.unique(unit[order], return_index=True)
+    starts, units = np.append(starts[units >= 0], len(unit)), units[units >= 0]
+    n_genes = block.shape[1]
+    room = min(block.nnz, len(units) * n_genes)
+    table, genes, ends = np.empty((room, _PER_GENE + 2)), np.empty(room, np.int64), np.zeros(len(units) + 1, np.int64)
+    scratch = np.zeros((n_genes, _PER_GENE + 2))
+    _add_rows(block.data, block.indices, block.indptr, order, starts, x, missed, scratch, table, genes, ends)
+    table, genes, sizes = table[: ends[-1]], genes[: ends[-1]], np.diff(ends)
+    indptr = np.append(0, np.bincount(units, sizes, n_units).cumsum()).astype(np.int64)
+    columns = _PER_GENE * genes[:, None] + np.arange(_PER_GENE)
+    of_genes = sparse.csr_array(
+        (table[:, :_PER_GENE].ravel(), columns.ravel(), _PER_GENE * indptr), shape=(n_units, _PER_GENE * n_genes)
+    )
+    # What stands out among all of a side's cells also does among those in one block, so none is missed.
+    largest = table[:, _PER_GENE]
+    spikes = np.flatnonzero((largest > LARGEST_ORDINARY) & (largest**2 > OUTLIER_SHARE * table[:, 1]))
+    listed = np.column_stack([np.repeat(units, sizes)[spikes], genes[spikes], table[spikes, _PER_GENE:]])
+    return Summary({"spikes": listed.astype(np.int64)}, {"of_genes": of_genes})
+
+
+@numba.njit(nogil=True, cache=True)
+def _add_rows(
+    data: Any,
+    indices: Any,
+    indptr: Any,
+    order: Any,
+    starts: Any,
+    x: Any,
+    missed: Any,
+    scratch: Any,
+    table: Any,
+    genes: Any,
+    ends: Any,
+) -> None:
+    """List each unit's genes, with the four sums, the largest count and the total of the cell that has it."""
+    end = 0
+    for unit in range(len(starts) - 1):
+        for cell in order[starts[unit] : starts[unit + 1]]:
+            total, lost = x[cell], missed[cell]
+            for entry in range(np.uint32(indptr[cell]), np.uint32(indptr[cell + 1])):
+                count, gene = float(data[entry]), np.uint32(indices[entry])
+                if scratch[gene, 0] == 0:
+                    genes[end] = gene
+                    end += 1
+                scratch[gene, 0] += count
+                scratch[gene, 1] += count * count
+                scratch[gene, 2] += count * total
+                scratch[gene, 3] += 1 - (lost if count == 1 else lost ** data[entry])
+                if count > LARGEST_ORDINARY and (count, total) > (scratch[gene, 4], scratch[gene, 5]):
+                    scratch[gene, 4], scratch[gene, 5] = count, total
+        for row in range(ends[unit], end):
+            for column in range(scratch.shape[1]):
+                table[row, column], scratch[genes[row], column] = scratch[genes[row], column], 0
+        ends[unit + 1] = end
