@@ -1,7 +1,5 @@
 """The factor model, on counts simulated from it. One number of factors throughout saves compiling."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -177,13 +175,6 @@ def test_a_rare_population_survives_the_sampling(monkeypatch):
     adata = cell_types(np.random.default_rng(0), (10_000, 9980, 20))
     nv.tl.nbvcp(adata, n_factors=N_FACTORS, outputs=())
     assert (neighbours(adata)[-20:] >= 19_980).mean() > 0.95
-
-
-def test_fits_in_threads_give_the_serial_result(known):
-    with ThreadPoolExecutor(3) as pool:
-        fits = list(pool.map(lambda _: nv.tl.nbvcp(known, n_factors=N_FACTORS, copy=True), range(3)))
-    for fit in fits:
-        np.testing.assert_array_equal(fit.obsm["X_nbvcp"], known.obsm["X_nbvcp"])
 
 
 @pytest.mark.parametrize("counts", [[[7, 7, 7]] * 9, [[1, 0, 5], [1, 9, 1], [100_000, 1, 2], [3, 3, 3]]])

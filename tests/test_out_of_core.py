@@ -1,8 +1,11 @@
 """Backed files, lazily read files and Dask."""
 
 import anndata as ad
+import dask
 import dask.array as da
+import h5py
 import numpy as np
+import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster
 from helpers import VARIANTS, assert_same_results, dense
@@ -54,6 +57,30 @@ def test_worker_processes_give_the_same_results(client, fits, variant):
         nv.tl.nbvcp(lazy, outputs=OUTPUTS, **VARIANTS[variant])
         assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
         assert_same_results(lazy, expected, rtol=1e-5)
+
+
+def test_a_csc_file_is_rechunked_by_a_method_that_takes_sparse_chunks(client, fits, tmp_path):
+    expected = fits("default")
+    ad.AnnData(sparse.csc_matrix(expected.X)).write_h5ad(tmp_path / "csc.h5ad")
+    with h5py.File(tmp_path / "csc.h5ad") as file:
+        lazy = ad.AnnData(ad.experimental.read_elem_lazy(file["X"], chunks=(200, 40)))
+    # Dask chooses this for itself in a large file.
+    with client.as_current(), dask.config.set({"array.rechunk.method": "p2p"}):
+        nv.tl.nbvcp(lazy, outputs=())
+    np.testing.assert_allclose(lazy.var["nbvcp_r"], expected.var["nbvcp_r"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("how", ["workers", "backed"])
+def test_the_test_by_sample_needs_no_counts_in_memory(client, how, tmp_path):
+    local = nv.datasets.simulate(200, 150, n_groups=2)
+    local.obs["donor"], local.obs["type"] = np.arange(200) % 5, np.arange(200) // 100
+    local.write_h5ad(tmp_path / "x.h5ad")
+    other = ad.read_h5ad(tmp_path / "x.h5ad", backed="r") if how == "backed" else chunked(local, (70, -1))
+    other.obs = local.obs.copy()
+    with client.as_current():
+        for adata in (local, other):
+            nv.tl.markers(adata, "true_group", sample="donor", within="type")
+    pd.testing.assert_frame_equal(nv.get.markers(other), nv.get.markers(local))
 
 
 def test_other_functions_on_workers(client, fits):

@@ -1,5 +1,6 @@
 """Each related model recovers what it was simulated with."""
 
+import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,6 +9,10 @@ from scipy import special
 from sklearn.metrics import adjusted_rand_score
 
 import nbvcp as nv
+from nbvcp._counts import open_counts, scan
+from nbvcp._math._distribution import CountDistribution
+from nbvcp._models.genewise import _bases
+from nbvcp._models.genewise._cells import place_cells
 
 
 def test_own_p_recovers_dispersions_with_calibrated_intervals():
@@ -113,3 +118,30 @@ def test_compare_refuses_what_is_not_a_model(small):
         nv.tl.compare(small, {"typo": {"share_p": False}})
     with pytest.raises(ValueError, match="too few"):
         nv.tl.compare(small[:6], {"default": {}})
+
+
+def test_the_steps_of_own_p_do_not_grow_with_the_number_of_features():
+    steps, rng = [], np.random.default_rng(0)
+    for n_genes in (200, 4000):
+        adata = ad.AnnData(rng.poisson(np.outer(rng.lognormal(0, 0.4, 150), rng.lognormal(-1, 1, n_genes))))
+        nv.tl.nbvcp(adata, shared_p=False, outputs=())
+        steps.append(len(adata.uns["nbvcp"]["elbo"]))
+    assert max(steps) < 60
+
+
+@pytest.mark.parametrize("kind", ["own p", "gates", "both"])
+def test_windows_place_cells_as_the_whole_range_does(kind, monkeypatch):
+    rng = np.random.default_rng(0)
+    odds = np.full(300, 400.0) if kind == "gates" else rng.lognormal(6, 1, 300)
+    genes = CountDistribution(rng.gamma(1, 1, 300) + 0.05, odds, rng.random(300) * 0.3 * (kind != "own p"))
+    counts = genes._replace(theta=np.outer(rng.lognormal(-5, 1, 200), odds)).draw(rng)
+    counts[:10, 0] += 3000  # like red cells, whose totals are a poor first guess
+    statistics = scan(open_counts(counts), np.ones(300, dtype=bool), histogram=True)
+    fast = place_cells(statistics, genes, (1, 20), for_genes=64)
+    monkeypatch.setattr(_bases, "_LEAST_TOTAL", np.inf)
+    whole = place_cells(statistics, genes, (1, 20), for_genes=64)
+    assert not np.array_equal(fast.capture, whole.capture)
+    np.testing.assert_allclose(fast[:3], whole[:3], rtol=2e-4)
+    np.testing.assert_allclose(fast.log_evidence, whole.log_evidence, atol=1e-3)
+    for name in whole.sums.keys() - {"constant"}:
+        np.testing.assert_allclose(*(one.sums[name] @ np.exp(one.grid.nodes) for one in (fast, whole)), rtol=1e-4)

@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
+import numba
 import numpy as np
 from scipy import sparse, stats
 from scipy.special import kl_div
 
 from .._base._fields import Record, spread, stored
-from .._counts import Counts, Summary, per_entry, with_values
+from .._counts import Counts, Summary, per_entry
 from .._models import Fit
 
 _BINS = 8  # counts from 0 to 7 have their own bins, and the rest share one
@@ -93,19 +95,41 @@ def _expect(fit: Fit, scored: np.ndarray) -> dict[str, np.ndarray]:
 
 def _observe(block: sparse.csr_array, fit: Fit, real: np.ndarray, *, fitted: np.ndarray, scored: np.ndarray) -> Summary:
     block = block if fitted.all() else block[:, fitted]
-    gene, count, n_genes = block.indices.astype(np.intp), block.data.astype(float), block.shape[1]
-    model = fit.distribution(per_entry(block, np.arange(len(real))), gene)
-    # How far each squared residual exceeds that of a zero.
-    residuals = with_values(block, count * (count - 2 * model.mean) / model.variance)
-    counted = real.astype(float)
-    keys = gene * (_BINS + 1) + np.minimum(block.data, _BINS)
-    sums = {
-        "residuals": counted @ residuals,
-        "mean": counted @ with_values(block, count),
-        "square": counted @ with_values(block, count**2),
-        "bins": np.bincount(keys[per_entry(block, real)], minlength=n_genes * (_BINS + 1)).reshape(n_genes, -1),
-    }
-    return Summary({"residuals": residuals @ scored.astype(float)}, sums)
+    model = fit.distribution(per_entry(block, np.arange(len(real))), block.indices)
+    of_cells, moments, bins = np.zeros(len(real)), np.zeros((block.shape[1], 3)), np.zeros((block.shape[1], _BINS + 1))
+    _add_entries(
+        block.data, block.indices, block.indptr, model.mean, model.variance, real, scored, of_cells, moments, bins
+    )
+    return Summary(
+        {"residuals": of_cells}, dict(zip(("residuals", "mean", "square"), moments.T, strict=True)) | {"bins": bins}
+    )
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _add_entries(
+    data: Any,
+    genes: Any,
+    indptr: Any,
+    mean: Any,
+    variance: Any,
+    real: Any,
+    scored: Any,
+    of_cells: Any,
+    moments: Any,
+    bins: Any,
+) -> None:
+    for cell in range(len(real)):
+        score = 0.0
+        for entry in range(np.uint32(indptr[cell]), np.uint32(indptr[cell + 1])):
+            count, gene = float(data[entry]), np.uint32(genes[entry])
+            excess = count * (count - 2 * mean[entry]) / variance[entry]  # of the squared residual over that of a zero
+            score += excess * scored[gene]
+            if real[cell]:
+                moments[gene, 0] += excess
+                moments[gene, 1] += count
+                moments[gene, 2] += count * count
+                bins[gene, np.uint32(min(data[entry], _BINS))] += 1
+        of_cells[cell] = score
 
 
 def _histogram_score(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:

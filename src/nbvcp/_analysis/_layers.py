@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from importlib.util import find_spec
 from typing import Any
 
-from .._base._checks import one_of, require_memory
+from .._base._checks import one_of
+from .._base._memory import require_memory
 from .._counts import Counts
 from .._models import Fit
 from .._normalise._depth import Depth

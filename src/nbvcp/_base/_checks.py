@@ -1,15 +1,12 @@
-"""Checks of plain arguments, and of the memory that a request would take."""
+"""Checks of plain arguments."""
 
 import math
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
-import psutil
 
 Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
-
-_USABLE_SHARE = 0.9  # of the free memory; the rest is left for temporary arrays
 
 
 def positive(value: Any, name: str, most: float = math.inf) -> float:
@@ -40,10 +37,3 @@ def probabilities(values: Any, size: int, name: str) -> np.ndarray:
     if values.dtype.kind not in "iuf" or values.shape not in ((), (size,)) or not ((values >= 0) & (values <= 1)).all():
         raise ValueError(f"`{name}` must be a probability from 0 to 1, or {size} of them.")
     return np.full(size, values, dtype=float)
-
-
-def require_memory(n_bytes: float, what: str, advice: str) -> None:
-    """Refuse an allocation that the machine cannot hold."""
-    free = psutil.virtual_memory().available
-    if n_bytes > _USABLE_SHARE * free:
-        raise MemoryError(f"{what} would take {n_bytes / 1e9:,.1f} GB, but {free / 1e9:,.1f} GB are free. {advice}")

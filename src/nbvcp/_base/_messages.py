@@ -12,11 +12,13 @@ from scanpy import logging, settings
 from tqdm import tqdm
 
 _PACKAGE = f"{Path(__file__).parents[1]}{os.sep}"
+_QUIET_SECONDS = 5  # most fits are over by then
 
 
 def info(message: str) -> datetime:
     """Log a line and return the time."""
-    return logging.info(message)
+    with tqdm.external_write_mode():  # clears the progress counter first
+        return logging.info(message)
 
 
 def finished(start: datetime, message: str) -> None:
@@ -25,12 +27,15 @@ def finished(start: datetime, message: str) -> None:
 
 
 def progress() -> tqdm:
-    """Return a counter that appears after five seconds, in a terminal or a notebook but not in a log file."""
+    """Return a counter that appears after a while, in a terminal or a notebook but not in a log file."""
     watched = (sys.stderr.isatty() or "ipykernel" in sys.modules) and settings.verbosity > 0
-    return tqdm(bar_format="nbvcp: step {n}, {elapsed}", delay=5, mininterval=1, leave=False, disable=not watched)
+    return tqdm(
+        bar_format="nbvcp: step {n}, {elapsed}", delay=_QUIET_SECONDS, mininterval=1, leave=False, disable=not watched
+    )
 
 
 def warn(message: str) -> None:
     """Warn at the first line outside the package."""
     ours = [frame.f_code.co_filename.startswith(_PACKAGE) for frame, _ in traceback.walk_stack(inspect.currentframe())]
-    warnings.warn(message, UserWarning, stacklevel=ours.index(False) + 1)
+    with tqdm.external_write_mode():
+        warnings.warn(message, UserWarning, stacklevel=ours.index(False) + 1)

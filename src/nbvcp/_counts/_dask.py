@@ -15,6 +15,7 @@ from ._checks import rounded_up
 
 _FAN_IN = 8  # summaries merged in one task
 _ROWS_AFTER_RECHUNK = 10_000  # joining the columns of taller chunks would build huge blocks
+_RECHUNKING = "tasks"  # a cluster would otherwise choose its peer-to-peer method, which fails on sparse chunks
 
 
 class DaskCounts(Counts):
@@ -26,9 +27,9 @@ class DaskCounts(Counts):
         if np.isnan(matrix.shape).any():
             matrix = matrix.copy().compute_chunk_sizes()
         if matrix.numblocks[1] > 1:
-            matrix = matrix.rechunk((min(matrix.chunksize[0], _ROWS_AFTER_RECHUNK), -1))
+            matrix = matrix.rechunk((min(matrix.chunksize[0], _ROWS_AFTER_RECHUNK), -1), method=_RECHUNKING)
         if 0 in matrix.chunks[0]:
-            matrix = matrix.rechunk((tuple(size for size in matrix.chunks[0] if size), -1))
+            matrix = matrix.rechunk((tuple(size for size in matrix.chunks[0] if size), -1), method=_RECHUNKING)
         self.shape, self._matrix, self._convert = matrix.shape, matrix, convert
         self._rows = [slice(start, stop) for start, stop in pairwise(np.cumsum((0, *matrix.chunks[0])).tolist())]
 

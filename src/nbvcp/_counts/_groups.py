@@ -22,7 +22,7 @@ def sums_by(
         sums = {"cells": members(group, n_groups) @ pairs.indicators(block), "molecules": members(row, n_rows) @ block}
         return Summary({}, sums)
 
-    sums = statistics.reduce(tally, group, np.full_like(group, -1) if row is None else row).sums
+    sums = statistics.reduce(tally, group, np.full_like(group, -1) if row is None else row, coarse=True).sums
     return pairs.histogram(sums["cells"]), sums["molecules"]
 
 

@@ -49,15 +49,15 @@ class Statistics(NamedTuple):
     sample: sparse.csr_array  # a few evenly spaced cells
     remainder: np.ndarray | None = None  # a last column that the matrix itself lacks
 
-    def reduce(self, summarise: Callable[..., Summary], *per_cell: Any) -> Summary:
+    def reduce(self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False) -> Summary:
         """Make another pass, over the columns that the histogram describes."""
         if self.remainder is None:
-            return self.counts.reduce(summarise, *per_cell)
+            return self.counts.reduce(summarise, *per_cell, coarse=coarse)
 
         def widened(block: sparse.csr_array, remainder: np.ndarray, *rows: Any) -> Summary:
             return summarise(sparse.hstack([block, sparse.csr_array(remainder[:, None])], format="csr"), *rows)
 
-        return self.counts.reduce(widened, self.remainder, *per_cell)
+        return self.counts.reduce(widened, self.remainder, *per_cell, coarse=coarse)
 
     def with_remainder(self, totals: np.ndarray) -> "Statistics":
         """Add one last gene that brings the cells up to `totals`, standing for all the genes that were dropped."""
@@ -115,7 +115,8 @@ def _scan_block(
     small, keys = np.zeros((_TABLE_ROWS, n_genes), dtype=np.int32), np.empty(block.nnz, dtype=np.int64)
     bands, band = np.unique(depth_band(np.maximum(totals, 1)), return_inverse=True)
     by_band = np.zeros((len(bands), n_genes), dtype=np.int32 if block.data.sum(dtype=np.int64) < 2**31 else np.int64)
-    n_large = _tally(block.data, block.indices, block.indptr, band, small, keys, by_band)
+    order = np.argsort(band)  # one band's sums at a time stay in the cache
+    n_large = _tally(block.data, block.indices, block.indptr, order, band, small, keys, by_band)
     keys, repeats = np.unique(keys[:n_large], return_counts=True)
     gene_and_count = (keys >> 32).astype(np.int32), keys.astype(np.int32)
     large = sparse.csr_array((repeats, gene_and_count), shape=(n_genes, 2**31 - 1))
@@ -143,9 +144,9 @@ def _read_rows(data: Any, genes: Any, indptr: Any, look_up: Any, totals: Any, sp
 
 
 @numba.njit(nogil=True, cache=True)
-def _tally(data: Any, genes: Any, indptr: Any, band: Any, small: Any, large_keys: Any, by_band: Any) -> int:
+def _tally(data: Any, genes: Any, indptr: Any, order: Any, band: Any, small: Any, large_keys: Any, by_band: Any) -> int:
     n_large, cells, n_genes = 0, small.ravel(), np.uint32(small.shape[1])
-    for row in range(len(band)):
+    for row in order:
         molecules = by_band[band[row]]
         for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
             count, gene = np.uint32(data[entry]), np.uint32(genes[entry])

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.polynomial import chebyshev
@@ -15,8 +16,8 @@ _LEAST_NODES, _NODES_PER_UNIT = 8, 6
 class Chebyshev:
     """Polynomial interpolation between `low` and `high`. Arguments outside are moved to the nearer end."""
 
-    low: float
-    high: float
+    low: Any  # one number, or one for each cell
+    high: Any
     size: int
 
     @classmethod
@@ -52,6 +53,12 @@ class Chebyshev:
     def weights(self, x: np.ndarray) -> np.ndarray:
         """Return each node's weight in the interpolated value at `x`, along a new last axis."""
         return chebyshev.chebvander(self._unit(x), self.size - 1) @ self._transform
+
+    def mean_weights(self, x: np.ndarray, probability: np.ndarray) -> np.ndarray:
+        """Average the `weights` over the first axis of `x`."""
+        return (
+            np.einsum("nc,ncj->cj", probability, chebyshev.chebvander(self._unit(x), self.size - 1)) @ self._transform
+        )
 
     def interpolant(self, values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
         """Turn values (cells × nodes) into a function of an array whose last axis is the cells."""

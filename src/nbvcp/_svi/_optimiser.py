@@ -15,7 +15,7 @@ from numpyro.infer import SVI
 from numpyro.optim import Adam
 
 from .._base._options import SVIOptions
-from . import TRACING
+from ._loading import TRACING
 from ._program import Params, Program, QuadratureELBO, at_means
 
 # With so large an epsilon, Adam takes 0.7 of a small natural gradient, much as Newton would, and clips a large one.

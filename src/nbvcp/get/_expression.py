@@ -10,8 +10,9 @@ from .._analysis._layers import OUTPUTS, build_layer
 from .._anndata import _reading as read
 from .._anndata._depths import recorded_counts
 from .._anndata._store import read_fit
-from .._base._checks import Seed, one_of, positive, require_memory, whole
+from .._base._checks import Seed, one_of, positive, whole
 from .._base._docs import documented
+from .._base._memory import require_memory
 from .._counts import open_counts
 from .._normalise._layers import SPARSE
 

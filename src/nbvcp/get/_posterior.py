@@ -8,8 +8,9 @@ from anndata import AnnData
 from .._anndata import _reading as read
 from .._anndata._depths import recorded_counts
 from .._anndata._store import read_fit
-from .._base._checks import Seed, require_memory, whole
+from .._base._checks import Seed, whole
 from .._base._docs import documented
+from .._base._memory import require_memory
 
 if TYPE_CHECKING:
     from xarray import DataTree

@@ -18,6 +18,7 @@ from .._base._options import Priors, SVIOptions
 from .._counts import open_counts
 from .._models import Plan, Scale, fit_model, model_for
 from .._normalise._reference import default_reference_depth
+from .._svi import refuse_forked
 from ._finish import finish
 
 
@@ -122,6 +123,7 @@ def nbvcp(
     >>> adata.uns["nbvcp"]["converged"], adata.uns["nbvcp"]["capture_scale"]
     (True, 'assumed')
     """
+    refuse_forked()
     plan = Plan.of(
         variable_capture=variable_capture,
         shared_p=shared_p,

@@ -18,30 +18,26 @@ from ..shared import _inference as shared
 from ..shared._estimate import DepthClasses
 from ..shared._totals import Solution, capture_from_totals
 from ._cells import place_cells
+from ._pooling import repooled
 from ._program import PROGRAM, Data, cholesky
 
-_LEAST_SPREAD = 0.05  # of logit p between genes; at 0 the model is the shared one, and the fit would creep there
-_STEPS_IN_A_ROUND, _CELLS_PER_STEP = 8, 10_000  # a pass over this many cells costs about as much as one more step
+_STEPS_IN_A_RUN, _CELLS_PER_STEP = 8, 10_000  # a pass over this many cells costs about as much as one more step
 _ROUND_TOLERANCE = 10  # times that for a few steps, since the gain of a whole round is judged
 _LEAST_NODES, _LEAST_NODES_WITH_GATES = 16, 24  # what fits tend to end with; adding nodes means compiling again
 
 
-def fit_genes(statistics: Statistics, problem: Problem) -> tuple[dict[str, Any], np.ndarray | None]:
-    """Return the genes' fields of a `Genewise` fit, and the prior on capture."""
+def fit_genes(statistics: Statistics, problem: Problem) -> tuple[dict[str, Any], np.ndarray | None, np.ndarray | None]:
+    """Return the genes' fields of a `Genewise` fit, the prior on capture, and the last round's captures."""
     plan, optimiser, totals, mask = problem.plan, problem.optimiser, statistics.totals, statistics.mask
     seen, filled = mask & (statistics.histogram.gene_sums(len(mask)) > 0), totals > 0
     histogram = statistics.histogram.of_genes(seen)
     first = _with_one_p(histogram, totals, int(seen.sum()), problem)
     prior, capture = first.capture_prior, capture_from_totals(totals, np.zeros_like(totals), first)[0]
     data, level = prepare(histogram, capture[filled], first, plan), np.log(capture[filled]).mean()
-    constant, params = data.constant, data.start
-    n_latent = _ROUND_TOLERANCE * (params["loc"].size + int(filled.sum()))
-    most_steps = _STEPS_IN_A_ROUND + int(filled.sum()) // _CELLS_PER_STEP
+    constant, n_latent = data.constant, _ROUND_TOLERANCE * (data.start["loc"].size + int(filled.sum()))
     while not optimiser.converged and not optimiser.exhausted:
-        if data.pooling is not None and optimiser.losses:
-            data = data._replace(pooling=_pooling(params, data))
         if prior is not None:
-            genes = CountDistribution(*(spread(values, seen) for values in summarise(params, plan)[0]))
+            genes = CountDistribution(*(spread(values, seen) for values in summarise(data.start, plan)[0]))
             least_nodes = max(len(data.nodes), _LEAST_NODES_WITH_GATES if plan.zero_inflated else _LEAST_NODES)
             cells = place_cells(statistics, genes, prior, capture, for_genes=least_nodes)
             # The counts do not fix the scale of capture, which would otherwise drift from round to round.
@@ -49,16 +45,33 @@ def fit_genes(statistics: Statistics, problem: Problem) -> tuple[dict[str, Any],
             capture = cells.capture / np.exp(drift)
             data = data._replace(
                 nodes=cells.grid.nodes - drift,
-                cells_at=cells.sums["cells"],
+                cells_at=cells.sums["cells"][0],
                 molecules_at=cells.sums["molecules"][seen].T,
                 detected_at=cells.sums["detections"][seen].T if plan.zero_inflated else None,
                 constant=constant + cells.sums["constant"] - drift * totals.sum(),
             )
-        before = len(optimiser.losses)
-        fitted = optimiser.run(PROGRAM, _padded(data._replace(start=params)), n_latent, most_steps=most_steps)
-        params = {name: values[..., : seen.sum()] if values.ndim else values for name, values in fitted.items()}
-        optimiser.converged &= optimiser.losses[before] - optimiser.losses[-1] < plan.svi.tolerance * n_latent
-    return {name: spread(values, mask) for name, values in _fields(params, seen[mask], totals, plan).items()}, prior
+        data = _improve_genes(data, optimiser, n_latent, _STEPS_IN_A_RUN + int(filled.sum()) // _CELLS_PER_STEP)
+    fields = {name: spread(values, mask) for name, values in _fields(data.start, seen[mask], totals, plan).items()}
+    return fields, prior, None if prior is None else capture
+
+
+def _improve_genes(data: Data, optimiser: Optimiser, n_latent: int, worth_of_a_pass: int) -> Data:
+    """Update the genes and their pooling until they settle, or another pass over the cells would be cheaper.
+
+    The fit has converged if the first run, right after the cells were placed, gains next to nothing.
+    """
+    first_step, n_genes = len(optimiser.losses), len(data.gene_weight)
+    while True:
+        before, of_pooling = len(optimiser.losses), 0.0
+        if data.pooling is not None and before:
+            data, of_pooling = repooled(data)
+        fitted = optimiser.run(PROGRAM, _padded(data), n_latent, most_steps=_STEPS_IN_A_RUN)
+        data = data._replace(start={name: x[..., :n_genes] if x.ndim else x for name, x in fitted.items()})
+        gain = of_pooling + optimiser.losses[before] - optimiser.losses[-1]
+        settled = optimiser.converged and gain < optimiser.options.tolerance * n_latent
+        optimiser.converged = settled and before == first_step
+        if settled or optimiser.exhausted or len(optimiser.losses) - first_step + _STEPS_IN_A_RUN > worth_of_a_pass:
+            return data
 
 
 def _with_one_p(histogram: Histogram, totals: np.ndarray, n_genes: int, problem: Problem) -> Solution:
@@ -162,17 +175,6 @@ def summarise(params: Params, plan: Plan) -> tuple[CountDistribution, np.ndarray
         gate, gate_sd = logit_normal_moments(loc[:, 2], np.sqrt(covariance[:, 2, 2]))
     r = np.exp(loc[:, 0] + covariance[:, 0, 0] / 2 - loc[:, 1]) / (1 - gate)
     return CountDistribution(r, np.exp(loc[:, 1]), gate), gate_sd, covariance
-
-
-def _pooling(params: Params, data: Data) -> tuple[np.ndarray, np.ndarray]:
-    """Update the trend and spread of logit p, counting each gene by how far its data determine it (MacKay's rule)."""
-    centre, width = data.pooling
-    offset = params["loc"][-2] - centre
-    determined = np.clip(1 - (cholesky(params, np)[-2] ** 2).sum(0) / width**2, 0.01, 1)
-    shift = np.clip(expression_trend(offset, determined, data.molecules), -1, 1)
-    offset -= determined * shift
-    # One imaginary gene at a spread of 1 keeps the rule defined for tiny data.
-    return centre + shift, np.sqrt((offset @ offset + 1) / (determined.sum() + 1)).clip(_LEAST_SPREAD)
 
 
 def _padded(data: Data) -> Data:

@@ -50,9 +50,9 @@ class Genewise(Proportional):
         from ._inference import fit_genes
 
         statistics = problem.statistics.with_remainder(problem.totals)
-        genes, prior = fit_genes(statistics, problem)
+        genes, prior, guess = fit_genes(statistics, problem)
         fit = cls(**genes, capture_prior=prior, mean_capture=1.0, prior_scale=1.0)
-        cells, mean = place_cells(statistics, fit._genes(), prior), fit._genes().mean
+        cells, mean = place_cells(statistics, fit._genes(), prior, guess), fit._genes().mean
         fit = fit.with_capture(cells.capture, cells.cv).changed(
             mass=cells.mass,
             r_total=float(np.nansum(fit.r)),

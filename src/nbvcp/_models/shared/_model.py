@@ -9,8 +9,8 @@ import pandas as pd
 from scipy import stats
 
 from ..._base import _messages as messages
-from ..._base._checks import require_memory
 from ..._base._fields import stored
+from ..._base._memory import require_memory
 from ..._counts import Statistics
 from ..._math._distribution import CountDistribution
 from .._dispersion import Own, own_parameters
