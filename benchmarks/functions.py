@@ -1,10 +1,12 @@
 """Every public function at several sizes, in seconds once compiled, beside Scanpy's nearest equivalent."""
 
 import io
+import re
 import warnings
 
 import anndata as ad
 import matplotlib.pyplot as plt
+import numpy as np
 import scanpy as sc
 from common import parser, resampled_cells, seconds
 from speed import VARIANTS
@@ -63,7 +65,11 @@ def calls(fitted):
     yield "pp.split, Dirichlet-multinomial", lambda a: nv.pp.split(a.copy(), method="dirichlet-multinomial")
     yield "Scanpy: Wilcoxon test", lambda _: sc.tl.rank_genes_groups(logged, "label", method="wilcoxon")
     yield "tl.markers", lambda a: nv.tl.markers(a, "label")
+    yield "tl.markers, 16 samples", lambda a: nv.tl.markers(a, "half", sample="donor", within="label", key_added="half")
     yield "get.markers", nv.get.markers
+    yield "get.summary", lambda a: nv.get.summary(a, "donor")
+    yield "get.verdict", nv.get.verdict
+    yield "tl.saturation", nv.tl.saturation
     yield "tl.compare, two models", lambda a: nv.tl.compare(a, {"default": {}, "own p": {"shared_p": False}})
     yield "Scanpy: highly_variable_genes", lambda _: sc.pp.highly_variable_genes(logged)
     yield "tl.goodness_of_fit", lambda a: nv.tl.goodness_of_fit(a.copy())
@@ -76,20 +82,18 @@ def plots():
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--only", default="", help="run the calls whose names contain this")
+    arguments.add_argument("--only", default="", help="run the calls whose names match this pattern")
     options = arguments.parse_args()
-    # The plots are timed at a million cells too, on the data set that their limits refer to.
-    for name, n_cells in (("zheng_sorted_pbmc", 3000), ("zheng_sorted_pbmc", 300_000), ("pbmc3k", 1_000_000)):
-        if n_cells > 300_000 and not any(options.only in name for name, _ in plots()):
-            continue
-        source = ad.read_h5ad(options.data / f"{name}.h5ad")
+    source = ad.read_h5ad(options.data / "zheng_sorted_pbmc.h5ad")
+    for n_cells in (3000, 300_000):
         counts, origin = resampled_cells(source.X, n_cells)
         adata = ad.AnnData(counts)
         adata.obs["label"] = source.obs["label"].array[origin]
+        adata.obs["donor"], adata.obs["half"] = np.random.default_rng(0).integers([[8], [2]], size=(2, n_cells))
         nv.tl.nbvcp(adata, outputs=())
         print(f"\n{n_cells:,} cells (dense outputs on at most 100,000)")
-        for name, call in calls(adata) if n_cells <= 300_000 else plots():
-            if options.only in name:
+        for name, call in calls(adata):
+            if re.search(options.only, name):
                 elapsed = min(seconds(call, adata) for _ in range(2 if n_cells == 3000 else 1))
                 print(f"{name:45}{elapsed:8.2f} s", flush=True)
 

@@ -10,7 +10,7 @@ from scipy import stats
 
 import nbvcp as nv
 
-PLOTS = [name for name in nv.pl.__all__ if name not in ("compare", "factors")]
+PLOTS = [name for name in nv.pl.__all__ if name not in ("compare", "factors", "saturation")]
 
 
 @pytest.fixture(scope="module")
@@ -31,10 +31,51 @@ def test_elbo(adata):
 
 def test_capture(adata):
     ax = nv.pl.capture(adata, show=False)
-    np.testing.assert_allclose(ax.lines[1].get_xydata(), adata.obs[["nbvcp_total", "nbvcp_capture"]])
+    np.testing.assert_allclose(ax.lines[1].get_xydata(), adata.obs[["nbvcp_total", "nbvcp_relative_capture"]])
     low, high, _ = line(ax, "95% interval")[1].reshape(-1, 3).T
-    np.testing.assert_allclose(high - low, 2 * 1.96 * adata.obs["nbvcp_capture_sd"], rtol=0.02)
-    assert "assumed" in ax.get_title()
+    np.testing.assert_allclose(high - low, 2 * 1.96 * adata.obs["nbvcp_capture_sd"] / 0.1, rtol=0.02)
+
+
+def test_no_axis_shows_an_assumed_scale_as_a_probability(adata):
+    given = nv.tl.nbvcp(adata, mean_capture=0.2, outputs=(), copy=True)
+    for plot in (nv.pl.capture, nv.pl.dilution, nv.pl.posterior):
+        for fitted, shown in ((adata, False), (given, True)):
+            labels = [ax.get_xlabel() + ax.get_ylabel() for ax in plot(fitted, show=False).figure.axes]
+            assert any("capture probability" in label for label in labels) == shown
+            assert any("relative capture" in label for label in labels) != shown
+
+
+def test_fifty_samples_get_a_row_each(adata):
+    adata = adata.copy()
+    adata.obs["sample"] = np.arange(adata.n_obs) // 30
+    ax = nv.pl.capture(adata, groupby="sample", show=False)
+    np.testing.assert_allclose(line(ax, "median")[0], adata.obs.groupby("sample")["nbvcp_relative_capture"].median())
+    ax.figure.draw_without_rendering()
+    boxes = [label.get_window_extent() for label in ax.get_yticklabels()]
+    assert len(boxes) == 50
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+
+
+def test_the_loss_of_a_fit_in_rounds_never_rises(adata):
+    adata = adata.copy()
+    adata.uns["nbvcp"]["elbo"] = np.array([-100.0, -20, -60, -12, -9, -10])
+    np.testing.assert_array_equal(nv.pl.elbo(adata, show=False).lines[0].get_ydata(), [90, 10, 10, 2, 1, 0])
+
+
+def test_the_diagnostics_mark_the_reference_and_end_in_the_verdict(adata):
+    figure = nv.pl.diagnostics(adata, show=False)
+    assert figure.axes[0].lines[0].get_xdata()[0] == adata.uns["nbvcp"]["reference_depth"]
+    assert figure.get_supxlabel().split() == nv.get.verdict(adata).split()
+    assert "parent" not in figure.get_suptitle()
+    assert "parent's fit of 1,500 cells" in nv.pl.diagnostics(adata[:100], show=False).get_suptitle()
+
+
+def test_saturation_plot(adata):
+    table = nv.tl.saturation(adata, [2, 1])
+    np.testing.assert_array_equal(
+        nv.pl.saturation(table, show=False).lines[0].get_xydata(), table[["molecules", "genes"]][::-1]
+    )
+    assert nv.pl.saturation(adata, show=False).lines[1].get_ydata()[0] == pytest.approx(adata.X.nnz / adata.n_obs)
 
 
 def test_gene_plots(adata):
@@ -78,7 +119,7 @@ def test_dilution_follows_a_real_series():
 def test_posterior_peaks_at_the_estimates(adata):
     gene = adata.var["nbvcp_r"].idxmax()
     axes = nv.pl.posterior(adata, gene, "cell900", show=False).axes
-    expected = adata.uns["nbvcp"]["p"], adata.var["nbvcp_r"][gene], adata.obs["nbvcp_capture"]["cell900"]
+    expected = adata.uns["nbvcp"]["p"], adata.var["nbvcp_r"][gene], adata.obs["nbvcp_relative_capture"]["cell900"]
     for ax, value in zip(axes, expected, strict=True):
         x, y = line(ax, "posterior")
         assert np.average(x, weights=y) == pytest.approx(value, rel=1e-3)
@@ -108,6 +149,7 @@ def test_names_stay_text_and_misfits_are_named():
     nv.tl.nbvcp(adata, groupby="true_group")
     arguments = {
         "capture": {"groupby": "true_group"},
+        "saturation": {"groupby": "true_group"},
         "dilution": {"genes": name},
         "posterior": {"genes": name, "cells": name},
     }

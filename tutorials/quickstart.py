@@ -1,4 +1,4 @@
-"""Fit nbvcp to raw UMI counts, print a summary, and save the results and a page of diagnostics."""
+"""Go from raw UMI counts to clusters and markers, and save the results and a figure."""
 
 import argparse
 import sys
@@ -10,6 +10,8 @@ import matplotlib.pyplot as plt
 import scanpy as sc
 
 import nbvcp as nv
+
+CLUSTERS = "nbvcp_leiden"  # a file may have a "leiden" of its own
 
 
 def read(path):
@@ -36,6 +38,28 @@ def unused_names(folder, stem):
     return None
 
 
+def analyse(adata, layer):
+    nv.tl.nbvcp(adata, n_factors=30, layer=layer)
+    sc.pp.neighbors(adata, use_rep="X_nbvcp")
+    sc.tl.leiden(adata, flavor="igraph", n_iterations=2, resolution=0.6, key_added=CLUSTERS)
+    sc.tl.umap(adata)
+    if adata.obs[CLUSTERS].value_counts().ge(4).sum() > 1:  # markers need two clusters of four cells
+        nv.tl.markers(adata, CLUSTERS, layer=layer)
+
+
+def draw(adata, path):
+    """Draw the UMAP, with each cluster's top markers in the legend."""
+    top = {}
+    if "nbvcp_markers" in adata.uns:
+        top = nv.get.markers(adata).groupby("group")["names"].agg(lambda names: ", ".join(names[:3]))
+    figure, ax = plt.subplots(figsize=(8, 4.5), layout="constrained")
+    sc.pl.umap(adata, color=CLUSTERS, title="Clusters and their markers", ax=ax, show=False)
+    for text in ax.get_legend().get_texts():
+        text.set(text=f"{text.get_text()}: {top.get(text.get_text(), '')}", parse_math=False)
+        print(f"Cluster {text.get_text()}")
+    figure.savefig(path, dpi=120)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", type=Path, help="an .h5ad file, a 10x .h5 file or a 10x folder")
@@ -44,23 +68,17 @@ def main():
     options = parser.parse_args()
     try:
         adata = read(options.path)
-        nv.tl.nbvcp(adata, layer=options.layer)
+        print(f"{adata.n_obs:,} cells × {adata.n_vars:,} genes", flush=True)
+        analyse(adata, options.layer)
     except (ValueError, KeyError, OSError) as error:
         sys.exit(f"error: {error}")
-    nv.tl.goodness_of_fit(adata)
-
-    fit, capture = adata.uns["nbvcp"], adata.obs["nbvcp_capture"]
-    print(f"{adata.n_obs:,} cells × {adata.n_vars:,} genes")
-    print(f"{'Converged' if fit['converged'] else 'Not converged'} after {len(fit['elbo'])} steps")
-    print(f"Capture from {capture.min():.2g} to {capture.max():.2g} (scale: {fit['capture_scale']})")
-    print(f"layers['nbvcp_log1p'] holds log counts at {fit['reference_depth']:,.0f} UMIs")
 
     options.out.mkdir(parents=True, exist_ok=True)
     results, picture = unused_names(options.out, options.path.resolve().stem if options.path else "pbmc")
     adata.write_h5ad(results)
     plt.switch_backend("agg")
-    nv.pl.diagnostics(adata, show=False).savefig(picture, dpi=100)
-    print(f"Wrote {results} and {picture}")
+    draw(adata, picture)
+    print(f"Wrote {results}, with the embedding in obsm['X_nbvcp'], and {picture}")
 
 
 if __name__ == "__main__":

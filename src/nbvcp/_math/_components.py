@@ -19,3 +19,9 @@ def leading_components(centred: np.ndarray, n: int, seed: int, iterations: int =
 
     vectors, scales, axes = randomized_svd(centred, n, n_iter=iterations, random_state=seed)
     return vectors * scales, axes.T
+
+
+def explained_by_depth(scores: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Return the squared correlation of each column with the log total."""
+    depth = np.log(totals) - np.log(totals).mean()
+    return (depth @ scores) ** 2 / np.maximum((depth @ depth) * len(depth) * scores.var(0, dtype=float), 1e-12)

@@ -6,9 +6,9 @@ from .._base import _messages as messages
 
 _DROPLET = 100  # UMIs that an empty droplet may hold; more in deep data, and fewer in shallow data
 _NEARLY_EMPTY = 30  # UMIs, fewer than anyone keeps as a cell beside much deeper ones
-_UNBIASED_RATIO = 2  # `log1p` is unbiased for cells with at least the reference over this
-_NOTABLE_SHARE = 0.05  # of cells; twice what the default reference can leave short
-_FAR_BELOW = 4  # a reference under the median over this blurs close cell types
+UNBIASED_RATIO = 2  # `log1p` is unbiased for cells with at least the reference over this
+NOTABLE_SHARE = 0.05  # of cells; twice what the default reference can leave short
+FAR_BELOW = 4  # a reference under the median over this blurs close cell types
 _DEEPEST_CELLS = 50  # are capped at their median, so that one huge count cannot pass for the typical cell
 
 
@@ -35,14 +35,14 @@ def default_reference_depth(totals: np.ndarray) -> float:
 def review_reference(totals: np.ndarray, reference: float) -> str:
     """Warn of a reference that many cells fall far short of, and return what the log should say of it."""
     real = totals[totals >= depth_floor(totals)]
-    if (short := np.mean(real * _UNBIASED_RATIO < reference)) > _NOTABLE_SHARE:
+    if (short := np.mean(real * UNBIASED_RATIO < reference)) > NOTABLE_SHARE:
         messages.warn(
             f"{short:.0%} of the cells have under half the reference depth of {reference:,.0f} UMIs, so their log "
             f"counts come out too low and make false markers. `reference_depth={default_reference_depth(totals):.0f}` "
             "would serve these cells; for a projection, give it to the reference's fit."
         )
     text = f"log counts at {reference:,.0f} UMIs"
-    if reference * _FAR_BELOW >= np.median(real):
+    if reference * FAR_BELOW >= np.median(real):
         return text
     return (
         f"{text} (far below the median of {np.median(real):,.0f}, which blurs close cell types: cluster on the "

@@ -3,8 +3,9 @@
 Each follows `sc.settings.autoshow` unless `show` is given, and returns its axes or figure when it is not shown.
 """
 
-from ._cells import capture, depth_effect
+from ._capture import capture
 from ._counts import dilution, ppc
+from ._depth import depth_effect, saturation
 from ._diagnostics import diagnostics
 from ._factors import factors
 from ._genes import dispersion, mean_variance, zeros
@@ -22,5 +23,6 @@ __all__ = [
     "mean_variance",
     "posterior",
     "ppc",
+    "saturation",
     "zeros",
 ]

@@ -8,10 +8,10 @@ from matplotlib.lines import Line2D
 
 from .. import thinning
 from .._anndata import _reading as read
+from .._anndata._sample import Sample, some
 from .._base._checks import Seed, whole
 from .._base._docs import documented
 from . import _style as style
-from ._sample import Sample, some
 
 _PREDICTIVE_CELLS = 5000
 _PREDICTIVE_DRAWS = 100
@@ -90,7 +90,8 @@ def dilution(
     sample = Sample(adata, key, layer)
     columns = sample.typical(4) if genes is None else sample.chosen(genes)
     fit, counts = sample.fit.subset(genes=columns), sample.counts[:, columns].toarray()
-    capture = fit.relative_capture * fit.mean_capture
+    unit, axis_label = style.capture_axis(fit)
+    capture = fit.relative_capture * fit.mean_capture / unit
     if groupby is None:
         edges = np.quantile(capture, np.linspace(0, 1, whole(n_bins, "n_bins") + 1)[1:-1])
         bins = np.searchsorted(edges, capture)
@@ -119,7 +120,7 @@ def dilution(
         for j in range(len(columns)):
             ax.plot(x, predicted[:, i, j], marker="_" if len(x) == 1 else "", **style.series_style(j))
             ax.plot(x, observed[:, i, j], "o", markersize=4, color=style.series_style(j)["color"])
-        ax.set(xscale="log", xlabel=f"capture ({fit.capture_scale} scale)", ylabel=label)
+        ax.set(xscale="log", xlabel=axis_label, ylabel=label)
         style.plain_log_ticks(ax.xaxis)
         if i < 2:
             ax.set_yscale("log", nonpositive="mask")

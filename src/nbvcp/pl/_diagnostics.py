@@ -1,26 +1,30 @@
 """The one-page summary."""
 
-import numpy as np
+from textwrap import fill
+
 from anndata import AnnData
 from matplotlib.figure import Figure
 
+from .._anndata._sample import Sample
+from .._anndata._verdict import verdict
 from .._base._docs import documented
 from . import _style as style
-from ._cells import draw_capture, draw_depth_effect
 from ._counts import draw_ppc
-from ._genes import draw_mean_variance, draw_zeros
+from ._depth import draw_depth_effect, draw_totals
+from ._genes import draw_dispersion, draw_misfit
 from ._inference import draw_elbo
-from ._sample import Sample
+
+_LINE_LENGTH = 165  # characters that fit under three panels
 
 
 @documented
 def diagnostics(
     adata: AnnData, *, layer: str | None = None, key: str = "nbvcp", show: bool | None = None
 ) -> Figure | None:
-    """Plot on one page whether the fit converged, what it found, and where the model is wrong.
+    """Plot on one page whether depth was removed, whether the fit converged, and where the model fails.
 
-    The top row has :func:`elbo`, :func:`capture` and :func:`depth_effect`. The bottom row has
-    :func:`mean_variance`, :func:`zeros`, and :func:`ppc` of the worst-fitted gene.
+    The top row has the cells' totals, :func:`depth_effect` and :func:`elbo`. The bottom row has :func:`dispersion`, the
+    size of each gene's misfit, and :func:`ppc` of the worst-fitted gene. Below them is :func:`~nbvcp.get.verdict`.
 
     Parameters
     ----------
@@ -33,16 +37,20 @@ def diagnostics(
     >>> figure = nv.pl.diagnostics(adata, show=False)
     """
     sample = Sample(adata, key, layer)
-    flagged, worst = (sample.misfits["misfit_fdr"] < 0.05).sum(), sample.worst(1)
-    _ = sample.goodness  # any error comes before a figure is opened
-    figure, axes = style.panels(6, 3, (4.3, 3.5))
-    draw_elbo(sample.fit, axes[0])
-    draw_capture(sample.whole_fit, sample.whole_depth.total, axes[1])
-    draw_depth_effect(sample, axes[2])
-    draw_mean_variance(sample, axes[3])
-    draw_zeros(sample, axes[4])
+    paragraphs, worst = verdict(sample), sample.worst(1)  # any error comes before a figure is opened
+    figure, axes = style.panels(6, 3, (4.3, 4.2))
+    draw_totals(sample, axes[0])
+    draw_depth_effect(sample, axes[1])
+    draw_elbo(sample.fit, axes[2])
+    draw_dispersion(sample, axes[3])
+    draw_misfit(sample, axes[4])
     draw_ppc(sample, worst if len(worst) else sample.typical(1), axes[5:])
     axes[5].set_title(f"{'Worst-fitted' if len(worst) else 'Top'} gene: {axes[5].get_title()}", **style.PLAIN)
-    expressed = np.count_nonzero(sample.fit.share > 0)
-    figure.suptitle(f"{adata.n_obs:,} cells; {flagged:,} of {expressed:,} expressed genes misfit at 5% FDR")
+    for ax, question in zip(axes, ("Depth", "Depth", "Fit", "Model", "Model", "Model"), strict=True):
+        ax.set_title(f"{question} | {ax.get_title()}", fontsize="medium", **style.PLAIN)
+    figure.suptitle(f"{adata.n_obs:,} cells{style.parent_note(adata, sample.fit)}")
+    text = "\n".join(
+        fill(paragraph, _LINE_LENGTH, subsequent_indent="      ", break_on_hyphens=False) for paragraph in paragraphs
+    )
+    figure.supxlabel(text, x=0.02, ha="left", multialignment="left", fontsize="medium", linespacing=1.4, **style.PLAIN)
     return style.finish(figure, show)

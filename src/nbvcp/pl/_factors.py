@@ -5,11 +5,11 @@ from anndata import AnnData
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from .._anndata._sample import MOST_PANELS, Sample
 from .._base._checks import whole
 from .._base._docs import documented
+from .._math._components import explained_by_depth
 from . import _style as style
-from ._cells import explained_by_depth
-from ._sample import MOST_PANELS, Sample
 
 
 @documented
@@ -42,11 +42,13 @@ def factors(
     numbers = np.arange(1, len(strength) + 1)
     axes[0].bar(numbers, strength / strength.sum(), color=style.BLUE)
     axes[0].set(xlabel="factor", ylabel="share of the embedding's variance", title="Strength")
-    axes[1].bar(numbers, explained_by_depth(coordinates, sample.depth.total), color=style.BLUE)
+    axes[1].bar(numbers[: coordinates.shape[1]], explained_by_depth(coordinates, sample.depth.total), color=style.BLUE)
     axes[1].set(xlabel="factor", ylabel="R² with log total UMIs", title="Depth", ylim=(0, 1))
     for ax in axes[:2]:
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         ax.set_xlim(0.3, len(strength) + 0.7)
+    if note := style.parent_note(adata, sample.fit):
+        figure.suptitle(f"Factors{note}")
     loaded = np.flatnonzero(np.nan_to_num(loadings).any(1))
     for k, ax in enumerate(axes[2:]):
         ranked = loaded[np.argsort(loadings[loaded, k] * np.sqrt(np.minimum(sample.fit.mean[loaded], 1)))]

@@ -1,12 +1,14 @@
 """Plots with a point for each gene."""
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from .._anndata._sample import MISFIT_FOLD, Sample
 from .._base._docs import documented
+from .._models import Fit
 from . import _style as style
-from ._sample import Sample
 
 
 @documented
@@ -36,7 +38,9 @@ def dispersion(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.dispersion(adata, show=False)
     """
-    return style.finish(draw_dispersion(Sample(adata, key, layer), ax, n_named), show)
+    ax = draw_dispersion(sample := Sample(adata, key, layer), ax, n_named)
+    ax.set_title(ax.get_title() + style.parent_note(adata, sample.fit), wrap=True)
+    return style.finish(ax, show)
 
 
 @documented
@@ -86,11 +90,33 @@ def draw_dispersion(sample: Sample, ax: Axes | None, n_named: int = 6) -> Axes:
     style.intervals(ax, shown.mean, shown.dispersion / reach, shown.dispersion * reach)
     style.dots(ax, shown.mean, shown.dispersion, style.BLUE, "the gene's own")
     if not np.allclose(shown.dispersion * shown.r, 1):
-        style.dots(ax, shown.mean, 1 / shown.r, style.ORANGE, "the model's 1 / r")
+        _draw_model_dispersion(shown, ax)
     ax.set(xscale="log", yscale="log", xlabel="mean count", ylabel="dispersion", title="Dispersion")
     style.name_points(ax, sample.names(worst), fit.mean[worst], fit.dispersion[worst])
-    style.legend(ax, loc="lower left")
+    style.legend(ax, loc="upper right")
     return ax
+
+
+def _draw_model_dispersion(fit: Fit, ax: Axes) -> None:
+    """Draw the median of the model's 1 / r in bands of the mean, over the range in which own dispersions lie."""
+    band = pd.DataFrame({"mean": fit.mean, "model": 1 / fit.r}).groupby(np.round(4 * np.log(fit.mean))).median()
+    limits = np.array([fit.dispersion.min() / 3, fit.dispersion.max() * 3])
+    ax.plot(band["mean"], band["model"], color=style.ORANGE, label="the model's 1 / r")
+    ax.set(yscale="log", ylim=(min(limits[0], band["model"].min()), limits[1]))
+
+
+def draw_misfit(sample: Sample, ax: Axes) -> None:
+    """Draw how much more each well-measured gene varies than the model expects."""
+    table = sample.well_measured.query("mean_observed > 0")
+    ax.axhspan(1 / MISFIT_FOLD, MISFIT_FOLD, color=style.PALE_BLUE, linewidth=0)
+    ax.axhline(1, color=style.BLUE, linewidth=0.8)
+    style.dots(ax, table["mean_observed"], table["residual_variance"], style.GREY)
+    ax.set(
+        xscale="log", yscale="log", xlabel="mean count", ylabel="variance / the model's", title="Misfit (band: twofold)"
+    )
+    named = table[table["residual_variance"] > MISFIT_FOLD].nlargest(6, "residual_variance")
+    style.name_points(ax, sample.names(named.index), *named[["mean_observed", "residual_variance"]].to_numpy().T)
+    style.plain_log_ticks(ax.yaxis)
 
 
 def draw_mean_variance(sample: Sample, ax: Axes | None) -> Axes:

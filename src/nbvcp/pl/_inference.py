@@ -11,16 +11,18 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from .._anndata import _reading as read
+from .._anndata._sample import MOST_PANELS, Sample
 from .._anndata._store import read_fit
 from .._base._docs import documented
 from .._models import Fit
 from . import _style as style
-from ._sample import MOST_PANELS, Sample
 
 
 @documented
 def elbo(adata: AnnData, *, key: str = "nbvcp", ax: Axes | None = None, show: bool | None = None) -> Axes | None:
-    """Plot the loss by step, as its excess over the final loss, and say whether the fit converged.
+    """Plot the loss by step, as its distance from the final loss, and say whether the fit converged.
+
+    Some models are fitted in rounds, each of which can start further off. The line then follows the closest so far.
 
     Parameters
     ----------
@@ -32,7 +34,9 @@ def elbo(adata: AnnData, *, key: str = "nbvcp", ax: Axes | None = None, show: bo
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.elbo(adata, show=False)
     """
-    return style.finish(draw_elbo(read_fit(adata, key)[0], ax), show)
+    ax = draw_elbo(fit := read_fit(adata, key)[0], ax)
+    ax.set_title(ax.get_title() + style.parent_note(adata, fit), wrap=True)
+    return style.finish(ax, show)
 
 
 @documented
@@ -72,10 +76,14 @@ def posterior(
         raise ValueError(f"{len(rows)} cells are too many to draw; choose at most {MOST_PANELS}.")
     gene_names, cell_names = sample.names(columns), read.names(adata, "obs")[rows]
     marginals = list(sample.whole_fit.subset(rows, columns).marginals())
+    axes_of = {"capture": style.capture_axis(sample.fit)}
+    if sample.fit.capture_scale == "assumed":
+        axes_of["p"] = 1, "p (at an assumed scale)"
     figure, axes = style.panels(len(marginals), 3, (3.4, 2.5))
     for ax, (parameter, posteriors, prior, gene, cell) in zip(axes, marginals, strict=True):
-        _draw_densities(ax, list(posteriors.values()), prior)
-        ax.set(xlabel=parameter, ylabel="relative density")
+        unit, axis_label = axes_of.get(parameter, (1, parameter))
+        _draw_densities(ax, list(posteriors.values()), prior, unit)
+        ax.set(xlabel=axis_label, ylabel="relative density")
         title = gene_names[gene] if gene is not None else "all genes" if cell is None else cell_names[cell]
         ax.set_title(title, **style.PLAIN)
     style.legend(axes[0], loc="upper center", ncols=2)
@@ -129,22 +137,29 @@ def compare(table: pd.DataFrame, *, ax: Axes | None = None, show: bool | None = 
 
 def draw_elbo(fit: Fit, ax: Axes | None) -> Axes:
     """Draw :func:`elbo`."""
-    ax, excess = style.axes(ax), fit.elbo[-1] - fit.elbo
-    ax.plot(np.arange(1, len(excess) + 1), excess, marker="." if len(excess) < 100 else "", color=style.BLUE)
-    ax.set_yscale("symlog", linthresh=1 if np.abs(excess).max() > 1e6 else 0.1)
-    title = f"{'Converged' if fit.converged else 'Not converged'} after {len(excess):,} steps"
-    ax.set(xlabel="step", ylabel="loss above the final loss (nats)", title=title)
+    ax, distance = style.axes(ax), np.abs(fit.elbo[-1] - fit.elbo)
+    steps, closest = np.arange(1, len(distance) + 1), np.minimum.accumulate(distance)
+    ax.plot(steps, closest, marker="." if len(steps) < 100 else "", color=style.BLUE, label="closest so far")
+    if (further := distance > closest).any():
+        style.dots(ax, steps[further], distance[further], style.SKY, "other steps")
+        style.legend(ax, loc="upper right", markerscale=1)
+    linear = 1 if distance.max() > 1e6 else 0.1  # nats, below which the axis is linear
+    ax.set_yscale("symlog", linthresh=linear)
+    title = f"{'Converged' if fit.converged else 'Not converged'} after {len(steps):,} steps"
+    ax.set(xlabel="step", ylabel="distance from the final loss (nats)", title=title, ylim=(-linear / 3, None))
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return ax
 
 
-def _draw_densities(ax: Axes, posteriors: list[Any], prior: Callable[[np.ndarray], np.ndarray] | None) -> None:
+def _draw_densities(
+    ax: Axes, posteriors: list[Any], prior: Callable[[np.ndarray], np.ndarray] | None, unit: float
+) -> None:
     grids = [np.linspace(posterior.ppf(1e-4), posterior.isf(1e-4), 201)[1:-1] for posterior in posteriors]
     for k, (posterior, x) in enumerate(zip(posteriors, grids, strict=True)):
-        ax.plot(x, _peaked(posterior.pdf(x)), label="posterior" if k == 0 else None, **style.series_style(k))
+        ax.plot(x / unit, _peaked(posterior.pdf(x)), label="posterior" if k == 0 else None, **style.series_style(k))
     if prior is not None:
         x = np.linspace(np.min(grids), np.max(grids), 200)
-        ax.plot(x, _peaked(prior(x)), "--", color="black", linewidth=1, label="prior")
+        ax.plot(x / unit, _peaked(prior(x)), "--", color="black", linewidth=1, label="prior")
     ax.set(ylim=(0, 1.3), yticks=[0, 0.5, 1])
     ax.xaxis.set_major_locator(MaxNLocator(3))
     ax.ticklabel_format(axis="x", useOffset=False)

@@ -4,12 +4,15 @@ from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
+from anndata import AnnData
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 from scanpy import settings
+
+from .._models import Fit
 
 T = TypeVar("T")
 
@@ -46,6 +49,18 @@ def finish(result: T, show: bool | None) -> T | None:
         plt.show()
         return None
     return result
+
+
+def capture_axis(fit: Fit) -> tuple[float, str]:
+    """Return what to divide capture by, and the axis' label. An assumed scale is never shown, lest it be quoted."""
+    if fit.capture_scale == "assumed":
+        return fit.mean_capture, "relative capture (mean cell = 1)"
+    return 1.0, f"capture probability (scale: {fit.capture_scale})"
+
+
+def parent_note(adata: AnnData, fit: Fit) -> str:
+    """Return what a title must add if the object is a slice of the cells that were fitted."""
+    return f" (a slice; its parent's fit of {fit.n_cells:,} cells)" * (adata.n_obs != fit.n_cells)
 
 
 def series_style(i: int) -> dict[str, Any]:

@@ -5,5 +5,6 @@ from ._goodness_of_fit import goodness_of_fit
 from ._markers import markers
 from ._nbvcp import nbvcp
 from ._project import project
+from ._saturation import saturation
 
-__all__ = ["compare", "goodness_of_fit", "markers", "nbvcp", "project"]
+__all__ = ["compare", "goodness_of_fit", "markers", "nbvcp", "project", "saturation"]

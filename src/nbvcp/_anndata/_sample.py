@@ -1,4 +1,4 @@
-"""The cells that a plot looks at."""
+"""The cells that the diagnostics look at, and what they show."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,14 +9,20 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._analysis._goodness import Goodness, goodness
-from .._anndata import _reading as read
-from .._anndata._depths import recorded_counts
-from .._anndata._schema import read_fields
-from .._anndata._store import read_fit
-from .._counts import open_counts, rounded_up
+from .._counts import open_counts, rounded_up, with_values
+from .._math._components import explained_by_depth, principal_components
+from .._normalise._expected_log import expected_log
+from .._normalise._layers import rescaled
+from . import _reading as read
+from ._depths import recorded_counts
+from ._schema import read_fields
+from ._store import read_fit
 
 MOST_PANELS = 48
-MOST_CELLS = 20_000
+MOST_CELLS, _CELLS_FOR_COMPONENTS = 20_000, 5000
+MISFIT_FOLD = 2  # a variance that is off by less hardly matters, however significant
+_WELL_MEASURED = 100  # cells that show a gene; its variance is then known to about a fifth
+_LEAST_JUDGED = 20  # genes, however shallow the data
 
 
 def some(rows: np.ndarray, most: int) -> np.ndarray:
@@ -31,6 +37,7 @@ class Sample:
     adata: AnnData
     key: str
     layer: str | None = None
+    n_components: int = 10
 
     def __post_init__(self) -> None:
         self.whole_fit, self.whole_depth = read_fit(self.adata, self.key)
@@ -39,6 +46,14 @@ class Sample:
             raise ValueError("There is nothing to plot: the object has no fitted genes, or only near-empty cells.")
         self.rows = some(np.flatnonzero(real), MOST_CELLS)
         self.fit, self.depth = self.whole_fit.subset(self.rows), self.whole_depth.subset(self.rows)
+
+    @property
+    def is_slice(self) -> bool:
+        return self.adata.n_obs != self.fit.n_cells
+
+    @property
+    def has_factors(self) -> bool:
+        return bool(self.fit.params.get("n_factors"))
 
     @cached_property
     def counts(self) -> sparse.csr_array:
@@ -54,6 +69,27 @@ class Sample:
         """The goodness of fit that was stored, which covers all cells, or else the sample's."""
         stored = Goodness(**read_fields(self.adata, Goodness, self.key, {})).columns("var").named
         return pd.DataFrame(stored) if {"misfit", "misfit_fdr"} <= stored.keys() else self.goodness
+
+    @cached_property
+    def well_measured(self) -> pd.DataFrame:
+        """The sample's goodness of fit, for the genes whose variance it can judge."""
+        table = self.goodness.dropna(subset="residual_variance")
+        showing = (1 - table["zeros_observed"]) * len(self.rows)
+        return table[showing >= min(_WELL_MEASURED, showing.nlargest(_LEAST_JUDGED).min())]
+
+    @cached_property
+    def depth_in_components(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """For each method: the share of each leading component that depth explains, and the components' variances."""
+        rows = some(np.arange(len(self.rows)), _CELLS_FOR_COMPONENTS)
+        block, depth = self.counts[rows][:, self.fit.fitted], self.depth.subset(rows)
+        logs = {
+            "log-normalisation": np.log1p(rescaled(block, np.median(depth.total) / depth.total)),
+            "our log1p": expected_log(block, depth.ratio),
+        }
+        scores = {name: principal_components(with_values(block, x), self.n_components) for name, x in logs.items()}
+        if self.has_factors:
+            scores["the embedding"] = self.fit.latent_space()[0][rows, : self.n_components]
+        return {name: (explained_by_depth(x, depth.total), x.var(0, dtype=float)) for name, x in scores.items()}
 
     @cached_property
     def expressed(self) -> np.ndarray:

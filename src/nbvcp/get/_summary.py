@@ -1,0 +1,79 @@
+"""Depth by sample, for a methods section."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from .._anndata import _reading as read
+from .._anndata._depths import depth_of_x, measure, read_depth, recorded_layer
+from .._anndata._locating import counts_layer
+from .._base._docs import documented
+from .._counts import Summary, with_values
+from .._normalise._reference import default_reference_depth, depth_floor
+
+
+@documented
+def summary(
+    adata: AnnData, groupby: str | None = None, *, layer: str | None = None, key: str = "nbvcp"
+) -> pd.DataFrame:
+    """Describe how deeply each sample was measured. It needs no fit, and nothing in it rests on an assumed scale.
+
+    Parameters
+    ----------
+    adata
+        An object that holds raw UMI counts.
+    groupby
+        A column of `obs`, such as the sample. By default all cells are described together.
+    key
+        The key of the fit or normalisation whose reference depth is reported. Without one, it is the default.
+    {layer}
+
+    Returns
+    -------
+    One row a group, with these columns.
+
+    `cells`, `barcodes`
+        How many cells there are, and how many near-empty barcodes, which the other columns leave out.
+    `median_molecules`, `median_genes`
+        The median UMIs and detected genes of a cell. Genes that have been dropped still count in the first only.
+    `relative_capture`
+        The mean total over that of all cells. It is a ratio between samples and no efficiency, and includes any
+        difference in the cells' size.
+    `reference_depth`, `share_below_reference`
+        The depth to which the layers bring cells, and the share of cells that have fewer UMIs.
+
+    Examples
+    --------
+    >>> import nbvcp as nv
+    >>> int(nv.get.summary(nv.datasets.pbmc(), "label").loc["CD19+ B", "cells"])
+    95
+    """
+    layer = counts_layer(adata, layer)
+    stored, (codes, names) = read_depth(adata, key) or depth_of_x(adata), read.group_labels(adata, groupby)
+    statistics, depth, _ = measure(adata, recorded_layer(adata, stored, layer) if stored else layer, None, stored)
+    depth = depth.at(default_reference_depth(depth.total)) if depth.reference is None else depth
+    genes, real = (
+        statistics.reduce(partial(_detected, depth.genes)).cells["genes"],
+        depth.total >= depth_floor(depth.total),
+    )
+    cells = pd.DataFrame(
+        {"total": depth.total, "genes": genes, "reference": depth.reference, "below": depth.total < depth.reference}
+    )
+    grouped = cells[real].groupby(codes[real])
+    columns = {
+        "cells": pd.Series(np.bincount(codes[real], minlength=len(names))),
+        "barcodes": pd.Series(np.bincount(codes[~real], minlength=len(names))),
+        "median_molecules": grouped["total"].median(),
+        "median_genes": grouped["genes"].median(),
+        "relative_capture": grouped["total"].mean() / depth.total[real].mean(),
+        "reference_depth": grouped["reference"].median(),
+        "share_below_reference": grouped["below"].mean(),
+    }
+    return pd.DataFrame(columns).set_axis(pd.Index(["all"] if groupby is None else names, name=groupby))
+
+
+def _detected(genes: np.ndarray, block: sparse.csr_array) -> Summary:
+    return Summary({"genes": with_values(block, np.ones(block.nnz, dtype=np.int32)) @ genes}, {})

@@ -1,0 +1,76 @@
+"""How many more genes more molecules would show."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._analysis._saturation import LEAST_FACTOR, MOST_FACTOR, mean_genes
+from .._anndata import _reading as read
+from .._anndata._depths import depth_of_x, measure
+from .._anndata._locating import counts_layer
+from .._base._docs import documented
+from .._normalise._reference import depth_floor
+
+_FAR_UNDER_THE_FLOOR = 5  # times; empty droplets typically are, and a shallow pilot's cells are not
+
+
+@documented
+def saturation(
+    adata: AnnData, factors: Sequence[float] = (0.5, 1, 2, 4), groupby: str | None = None, *, layer: str | None = None
+) -> pd.DataFrame:
+    """Predict the mean number of genes detected in a cell, at other multiples of its molecules.
+
+    It needs no fit. These are molecules, not reads: more reads of a saturated library bring no more of them.
+    Near-empty barcodes are left out, and only the genes that the object still has are counted.
+
+    Parameters
+    ----------
+    adata
+        Raw UMI counts.
+    factors
+        The multiples, from 0.01 to 4.
+    groupby
+        A column of `obs`, such as the sample, whose groups are predicted apart. Above a factor of 1, a group needs
+        some dozens of cells for a steady prediction.
+    {layer}
+
+    Returns
+    -------
+    One row a `factor` (and `group`), with the mean `molecules` and `genes` of a cell.
+
+    Examples
+    --------
+    >>> import nbvcp as nv
+    >>> nv.tl.saturation(nv.datasets.pbmc(), [0.5, 1, 2]).round().astype(int)["genes"].tolist()
+    [165, 249, 345]
+    """
+    multiples = np.atleast_1d(factors)
+    valid = multiples.dtype.kind in "iuf" and multiples.ndim == 1 and len(multiples)
+    if not valid or not ((multiples >= LEAST_FACTOR) & (multiples <= MOST_FACTOR)).all():
+        raise ValueError(
+            f"`factors` must be numbers from {LEAST_FACTOR} to {MOST_FACTOR}, the range in which the prediction has "
+            f"been validated; got {factors!r}."
+        )
+    layer, labels = counts_layer(adata, layer), read.group_labels(adata, groupby)
+    statistics, depth, _ = measure(adata, layer, None, depth_of_x(adata))
+    real = _cells(depth.total)
+    (codes, names), group = labels.of(real), np.full(adata.n_obs, -1)
+    group[real] = codes
+    table = pd.DataFrame(
+        {
+            "group": np.repeat(names, len(multiples)),
+            "factor": np.tile(multiples.astype(float), len(names)),
+            "molecules": np.outer(np.bincount(codes, depth.total[real]) / np.bincount(codes), multiples).ravel(),
+            "genes": mean_genes(statistics.counts, depth.genes, group, multiples).ravel(),
+        }
+    )
+    return table.drop(columns="group") if groupby is None else table
+
+
+def _cells(totals: np.ndarray) -> np.ndarray:
+    """Mark the rows that count. Leaving out shallow cells would bias a mean, so only clear barcodes are."""
+    floor = depth_floor(totals)
+    below = totals < floor
+    return ~below if below.any() and np.median(totals[below]) * _FAR_UNDER_THE_FLOOR < floor else np.ones_like(below)

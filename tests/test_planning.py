@@ -1,0 +1,96 @@
+"""The summary, saturation, and the verdict."""
+
+import anndata as ad
+import numpy as np
+import pytest
+from helpers import dense
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import nbvcp as nv
+
+
+def with_barcodes(adata):
+    ambient = np.random.default_rng(0).multinomial(4, np.full(adata.n_vars, 1 / adata.n_vars), 300)
+    joined = ad.AnnData(np.r_[dense(adata.X), ambient], var=adata.var[[]])
+    joined.obs["label"] = [*adata.obs["label"], *[adata.obs["label"].iloc[0]] * 300]
+    return joined
+
+
+def test_the_summary_describes_each_sample_whatever_the_scale():
+    adata = nv.datasets.pbmc()
+    counts, table = dense(adata.X), nv.get.summary(adata, "label")
+    own = counts[adata.obs["label"] == "CD19+ B"]
+    row, reference = table.loc["CD19+ B"], nv.pp.normalize(adata, copy=True).obs["nbvcp_reference_depth"].iloc[0]
+    medians = np.median(own.sum(1)), np.median((own > 0).sum(1))
+    relative = own.sum(1).mean() / counts.sum(1).mean()
+    np.testing.assert_allclose(row, [len(own), 0, *medians, relative, reference, np.mean(own.sum(1) < reference)])
+    raw = nv.get.summary(with_barcodes(adata), "label").loc[table.index]
+    assert raw["barcodes"].sum() == 300
+    assert raw.drop(columns="barcodes").equals(table.drop(columns="barcodes"))
+    assert nv.get.summary(nv.tl.nbvcp(adata, mean_capture=0.02, copy=True), "label").equals(table)
+    nv.pp.normalize(adata, reference_depth=300)
+    assert nv.get.summary(adata[:50])["reference_depth"].to_dict() == {"all": 300}
+
+
+@given(st.floats(0.01, 1), st.integers(0, 100))
+def test_fewer_molecules_show_exactly_what_thinning_would(factor, seed):
+    counts = np.random.default_rng(seed).negative_binomial(0.3, 0.01, (20, 30))
+    counts[0, 0] = 3000
+    (row,) = nv.tl.saturation(ad.AnnData(counts), [factor]).itertuples()
+    assert row.genes == pytest.approx(stats.binom.sf(0, counts, factor).sum(1).mean())
+    assert row.molecules == pytest.approx(factor * counts.sum(1).mean())
+
+
+@pytest.mark.parametrize("factor", [1.5, 2, 3, 4])
+def test_a_pilot_predicts_the_whole_experiment(factor):
+    adata = nv.datasets.pbmc()
+    nv.pp.thin(adata, 1 / factor)
+    predicted = nv.tl.saturation(adata, [factor], layer="thinned")["genes"].item()
+    assert predicted == pytest.approx(adata.X.nnz / adata.n_obs, rel=0.03)
+
+
+def test_saturation_by_group_leaves_out_barcodes():
+    adata = nv.datasets.pbmc()
+    table = nv.tl.saturation(with_barcodes(adata), groupby="label").set_index("group")
+    label = adata.obs["label"].iloc[0]
+    np.testing.assert_allclose(table.loc[label], nv.tl.saturation(adata[adata.obs["label"] == label]))
+
+
+@pytest.mark.parametrize("factors", [[5], [0], [], [np.nan], "2", [[1]]])
+def test_factors_that_were_not_validated_are_refused(small, factors):
+    with pytest.raises(ValueError, match="validated"):
+        nv.tl.saturation(small, factors)
+
+
+@pytest.mark.filterwarnings("ignore:.*(half the reference|did not converge)")
+@pytest.mark.parametrize(
+    ("options", "barcodes", "says"),
+    [
+        ({"reference_depth": 1e4, "key_added": "deep"}, False, "NOT removed"),
+        ({"svi": nv.SVIOptions(max_steps=2)}, False, "NOT reached"),
+        ({}, True, "300 near-empty rows"),
+    ],
+)
+def test_following_the_verdicts_advice_ends_the_complaint(options, barcodes, says):
+    adata, key = (
+        with_barcodes(nv.datasets.pbmc()) if barcodes else nv.datasets.pbmc(),
+        options.get("key_added", "nbvcp"),
+    )
+    nv.tl.nbvcp(adata, outputs=(), **options)
+    text = nv.get.verdict(adata, key=key)
+    assert says in text
+    exec(text.rpartition(": ")[2], names := {"nv": nv, "adata": adata})
+    assert says not in nv.get.verdict(names["adata"], key=key)
+
+
+def test_the_verdict_gives_the_size_of_the_misfit(fits):
+    good = nv.get.verdict(nv.tl.nbvcp(nv.datasets.simulate(700, 765), outputs=(), copy=True))
+    assert "good fit" in good
+    assert good.endswith("nv.pp.normalize(adata)")
+    real = nv.tl.nbvcp(nv.datasets.pbmc(), outputs="residuals", copy=True)
+    variance = (real.layers["nbvcp_residuals"] ** 2).mean(0)[(dense(real.X) > 0).sum(0) >= 100]
+    assert f"the median varies {np.median(variance):.2f} times" in nv.get.verdict(real)
+    assert nv.get.verdict(fits("factors")).endswith('use_rep="X_nbvcp")')
+    assert nv.get.verdict(fits("groups")[:90]).endswith("nv.tl.nbvcp(adata, groupby='true_group')")
