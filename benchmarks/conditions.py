@@ -91,19 +91,19 @@ def planted_effects(controls, seeds, peer_seeds):
                 adata, truth = planted(cells, design, keep, np.random.default_rng(seed))
                 ours = marker_table(adata)
                 rows.append((design, keep, kind, seed, "nbvcp", *scores(ours["pvals"], ours["pvals_adj"], truth)))
-                if seed < peer_seeds and design != "partly paired" and kind in TYPES[:2]:
+                if seed < peer_seeds and design != "partly paired" and kind in TYPES[:3]:
                     peer, _ = deseq2(adata, design == "paired")
                     rows.append((design, keep, kind, seed, "PyDESeq2", *scores(peer["pvalue"], peer["padj"], truth)))
     table = pd.DataFrame(rows, columns=["design", "kept", "type", "seed", "method", "FDR", "found", "at a true 0.05"])
     ours = table[table["method"] == "nbvcp"]
     show("Planted effects", ours.pivot_table(["FDR", "found"], ["design", "kept"], "type"))
     both = table[table.duplicated(["design", "kept", "type", "seed"], keep=False)]
-    show("Beside PyDESeq2", both.drop(columns="seed").pivot_table(index=["design", "kept", "type"], columns="method"))
+    show("Beside PyDESeq2", both.drop(columns=["seed", "type"]).pivot_table(index=["design", "kept"], columns="method"))
 
 
 def real_effects(adata):
     rows = {}
-    for kind in TYPES:
+    for kind in TYPES[:3]:
         cells = adata[adata.obs["label"] == kind].copy()
         (peer, peer_seconds), ours = deseq2(cells, True), marker_table(cells)
         well = peer["baseMean"] > WELL_EXPRESSED
@@ -120,7 +120,7 @@ def real_effects(adata):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--seeds", type=int, default=10)
-    arguments.add_argument("--peer-seeds", type=int, default=2)
+    arguments.add_argument("--peer-seeds", type=int, default=1)
     options = arguments.parse_args()
     adata = ad.read_h5ad(options.data / "kang_8donors.h5ad")
     controls = adata[adata.obs["condition"] == "ctrl"].copy()

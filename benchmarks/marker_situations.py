@@ -89,7 +89,7 @@ def situations(counts, labels, rng):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--seeds", type=int, default=10)
+    arguments.add_argument("--seeds", type=int, default=6)
     arguments.add_argument("--sets", nargs="+", default=["pbmc3k", "zheng_sorted_pbmc", "baron_pancreas_human1"])
     options, rows = arguments.parse_args(), []
     for name, source in cell_data_sets(options.data, options.sets):

@@ -46,7 +46,7 @@ def adjusted_p(adata, method, scored):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--seeds", type=int, default=6)
+    arguments.add_argument("--seeds", type=int, default=4)
     arguments.add_argument("--designs", nargs="+", default=list(DESIGNS), choices=DESIGNS)
     arguments.add_argument("--methods", nargs="+", default=["nbvcp", "t-test", "wilcoxon"])
     options = arguments.parse_args()

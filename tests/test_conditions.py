@@ -129,6 +129,12 @@ def test_cells_without_a_sample_are_left_out():
         pd.testing.assert_frame_equal(by_donor(adata), expected)
 
 
+def test_samples_that_cannot_be_used_are_counted():
+    adata = study("paired")
+    with pytest.warns(UserWarning, match="without a partner.*'stim': 3"):
+        by_donor(adata[(adata.obs["donor"] < 2) | (adata.obs["condition"] == "ctrl")].copy())
+
+
 def test_too_few_replicates_are_refused():
     adata = study("unpaired")
     with pytest.raises(ValueError, match="'stim' has 1 against 2 samples, but each side needs 2"):
@@ -145,3 +151,30 @@ def test_sums_that_were_made_before_can_be_tested():
     summed = by_donor(sums, layer="sum")
     assert summed["logfoldchanges"][:60].corr(by_donor(adata)["logfoldchanges"][:60]) > 0.995
     assert (summed["pvals_adj"][:60] < 0.05).sum() > 50
+
+
+@pytest.mark.parametrize("kept", [0.01, 0.1])
+def test_a_sample_of_one_shallow_cell_changes_little(kept):
+    adata = study("unpaired")
+    extra = ad.AnnData(np.random.default_rng(0).binomial(adata.X[:1], kept), obs={"donor": [99], "condition": ["stim"]})
+    changes = [by_donor(x)["logfoldchanges"][:60] for x in (adata, ad.concat([adata, extra], index_unique="-"))]
+    np.testing.assert_allclose(*changes, atol=0.1)
+
+
+def test_the_best_change_is_found_beside_huge_counts():
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(rng.lognormal(2, 4, (300, 12)).clip(max=1e6)).astype(float)
+    regression = Regression(
+        counts, rng.lognormal(0, 1, (300, 1)) + 0 * counts, np.ones(12), np.arange(12.0) % 2, np.arange(0, 13, 2)
+    )
+    best, genes = regression.best_change(np.zeros(300)), np.arange(300)
+    for step in (-1, -0.1, 0.1, 1):
+        assert (regression.at(best, genes)[0] < regression.at(best + step, genes)[0] + 0.01).all()
+
+
+def test_a_cell_type_without_the_genes_that_are_left_has_no_markers():
+    adata = ad.concat({"T": study("paired", 1), "B": study("paired", 2)}, label="type", index_unique="-")
+    adata.X[adata.obs["type"] == "B", :5] = 0
+    part = nv.pp.normalize(adata, copy=True)[:, :5].copy()
+    nv.tl.markers(part, "condition", sample="donor", within="type")
+    assert (nv.get.markers(part, within="B")["pvals"] == 1).all()

@@ -1,6 +1,7 @@
 """Each likelihood and ELBO against a literal version."""
 
 from dataclasses import replace
+from functools import partial
 
 import jax
 import numpy as np
@@ -28,7 +29,7 @@ from nbvcp._models.shared._memberships import assign
 from nbvcp._models.shared._totals import Solution
 from nbvcp._svi import _quadrature, _special
 from nbvcp._svi._optimiser import Optimiser
-from nbvcp._svi._program import QuadratureELBO
+from nbvcp._svi._program import QuadratureELBO, pad
 
 PRIORS = nv.Priors(capture=(2, 18))
 
@@ -165,12 +166,19 @@ def test_mixture_sums_components_out():
     np.testing.assert_allclose(ours, special.logsumexp(literal, axis=0), rtol=1e-6)
 
 
-def monte_carlo_and_quadrature(program, data):
-    def loss(objective, key, data=data):
+@partial(jax.jit, static_argnums=0)
+def sampled_and_exact_losses(program, data):
+    def loss(objective, key):
         return objective.loss(key, data.start, program.model, program.guide, data)
 
-    sampled = jax.jit(jax.vmap(lambda key: loss(Trace_ELBO(), key)))(jax.random.split(jax.random.key(0), 4000))
-    return sampled.mean(), stats.sem(sampled), jax.jit(lambda data: loss(QuadratureELBO(program), None, data))(data)
+    return jax.vmap(partial(loss, Trace_ELBO()))(jax.random.split(jax.random.key(0), 4000)), loss(
+        QuadratureELBO(program), None
+    )
+
+
+def monte_carlo_and_quadrature(program, data):
+    sampled, exact = sampled_and_exact_losses(program, data)
+    return sampled.mean(), stats.sem(sampled), exact
 
 
 @pytest.mark.parametrize("p", [0.6, 0.9, 0.999])
@@ -180,7 +188,14 @@ def test_quadrature_elbo_equals_the_monte_carlo_one(p):
     classes = DepthClasses.of(np.zeros(60, dtype=int), statistics.totals)
     data = _shared_fit.prepare(statistics.histogram, classes, (1, 30), Plan(priors=PRIORS))
     fitted = _shared_fit.optimise(data, Optimiser(nv.SVIOptions()))
-    mean, error, exact = monte_carlo_and_quadrature(_shared.PROGRAM, data._replace(start=fitted))
+    # Padding gives the three cases one shape, which is compiled once.
+    data = data._replace(start=fitted)
+    pairs = {
+        name: pad(getattr(data, name), 2048, zeros=name == "pair_cells") for name in data._fields if "pair" in name
+    }
+    cells = {name: pad(getattr(data, name), 60, zeros=name == "cells") for name in ("group", "total", "cells")}
+    start = {name: pad(values, 60) if "capture" in name else values for name, values in fitted.items()}
+    mean, error, exact = monte_carlo_and_quadrature(_shared.PROGRAM, data._replace(start=start, **pairs, **cells))
     assert error < 0.5
     assert abs(mean - exact) < 4 * error
 

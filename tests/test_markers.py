@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse, stats
 
 import nbvcp as nv
+from nbvcp._analysis.markers._offset import common_change
 
 
 def planted(size, keep, seed):
@@ -94,6 +95,14 @@ def test_stronger_evidence_never_scores_lower(count):
     assert scores.iloc[404] > 7
 
 
+def test_a_small_groups_clean_marker_outranks_a_common_genes_rise():
+    counts, rng = null_counts(1000)
+    inside = np.arange(1000) < 8
+    genes = rng.poisson(rng.gamma(4, np.where(inside[:, None], [40, 12], [0.02, 3]) / 4))
+    scores = markers_of(np.c_[counts, genes], first(8, 1000))["scores"]
+    assert scores.iloc[-2] > max(8, scores.iloc[-1])
+
+
 def test_one_stray_count_hides_no_marker():
     counts, rng = null_counts(600)
     gene = rng.poisson(np.where(np.arange(600) < 300, 0.4, 0.1))
@@ -116,7 +125,7 @@ def test_a_reference_group_ignores_the_other_cells():
     labels = [*first(100, 200), "one", *["shallow"] * 50, *[None] * 5]
     alone = markers_of(counts, first(100, 200))
     pd.testing.assert_frame_equal(markers_of(np.r_[counts, others], labels, reference="b"), alone)
-    with pytest.raises(ValueError, match="no cells with molecules in"):
+    with pytest.raises(ValueError, match="has no group"):
         markers_of(counts, first(100, 200), reference="nope")
     with pytest.raises(ValueError, match="two groups"):
         markers_of(counts, first(200, 200))
@@ -187,6 +196,7 @@ def test_tiny_groups_are_skipped_and_small_ones_calibrated():
 
 
 @FEW_GENES
+@pytest.mark.filterwarnings("ignore:Samples without a partner")
 @given(st.integers(0, 1000), st.integers(4, 20), st.sampled_from([None, "donor"]), st.sampled_from([1, 1000]))
 def test_scores_p_values_fold_changes_and_intervals_agree(seed, size, sample, scale):
     rng = np.random.default_rng(seed)
@@ -253,3 +263,17 @@ def test_results_without_the_newer_columns_still_open():
     whole, entry = nv.get.markers(adata), adata.uns["nbvcp_markers"]
     adata.uns["nbvcp_markers"] = {name: entry[name] for name in entry if not name.startswith(("mean", "pct", "comp"))}
     pd.testing.assert_frame_equal(nv.get.markers(adata), whole.iloc[:, :8])
+
+
+@pytest.mark.parametrize("molecules", [5, 100, 400, 5000])
+def test_the_offset_holds_where_one_side_has_few_molecules(molecules):
+    rng = np.random.default_rng(0)
+    profile = rng.dirichlet(np.ones(15_000))
+    found = [common_change(rng.multinomial(molecules, profile), rng.multinomial(200_000, profile)) for _ in range(20)]
+    assert np.mean(found) == pytest.approx(np.log(molecules / 200_000), abs=0.05 + 1.5 / molecules**0.5)
+
+
+def test_a_shallow_rest_has_its_shares_of_cells():
+    counts, rng = null_counts(360)
+    counts[-4:] = rng.binomial(counts[-4:], 0.2)
+    assert markers_of(counts, first(356, 360))["pct_nz_reference"].notna().all()

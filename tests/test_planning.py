@@ -94,3 +94,9 @@ def test_the_verdict_gives_the_size_of_the_misfit(fits):
     assert f"the median varies {np.median(variance):.2f} times" in nv.get.verdict(real)
     assert nv.get.verdict(fits("factors")).endswith('use_rep="X_nbvcp")')
     assert nv.get.verdict(fits("groups")[:90]).endswith("nv.tl.nbvcp(adata, groupby='true_group')")
+
+
+def test_data_that_are_too_shallow_are_not_called_a_good_fit():
+    text = nv.get.verdict(nv.tl.nbvcp(nv.datasets.simulate(60, 100, r=0.03, p=0.9), outputs=(), copy=True))
+    assert "too sparse" in text
+    assert "too few to analyse" in text

@@ -71,7 +71,9 @@ def gene_mask(adata: AnnData, mask_var: Mask) -> np.ndarray | None:
         return None
     mask = aligned(adata, "var", mask_var, "mask_var")
     if mask.dtype != bool or mask.shape != (adata.n_vars,):
-        raise ValueError(f"`mask_var` must hold True or False for each of the {adata.n_vars} genes.")
+        raise ValueError(
+            f"`mask_var` must hold True or False for each of the {adata.n_vars} genes, as `var_names.isin(names)` does."
+        )
     if not mask.any():
         raise ValueError("`mask_var` selects no genes.")
     return mask

@@ -31,7 +31,7 @@ def some(rows: np.ndarray, most: int) -> np.ndarray:
 
 
 @dataclass
-class Sample:
+class CellSample:
     """The cells above the depth floor, or a random sample of them. Counts are read when first needed, and once."""
 
     adata: AnnData

@@ -1,18 +1,20 @@
 """What the diagnostics show, in plain words, and the call to make next."""
 
-from inspect import signature
-
 import numpy as np
 
 from .._models import Plan
 from .._normalise._reference import FAR_BELOW, NOTABLE_SHARE, UNBIASED_RATIO, default_reference_depth
 from ._locating import normalising_keys
-from ._sample import MISFIT_FOLD, Sample
+from ._reading import gene_expression
+from ._sample import MISFIT_FOLD, CellSample
 
-_NOTABLE_MISFIT = 0.02  # of the well-measured genes; cell types' markers alone are more
+_KEPT_ARGUMENTS = ("layer", "mask_var", "reference_depth", "mean_capture", "molecules_per_cell", "spike_ins")
+_LEAST_CELLS_SHOWING = 20  # a gene, for its variance to mean anything
+_TOO_SHALLOW = 10  # UMIs in the median cell
+_NOTABLE_MISFIT = 0.03  # of the well-measured genes; cell types' markers alone are more
 
 
-def verdict(sample: Sample) -> list[str]:
+def verdict(sample: CellSample) -> list[str]:
     """Return one paragraph for each question, and the advice last."""
     fit = sample.fit
     steps = f"Reached in {len(fit.elbo):,} steps" if fit.converged else f"NOT reached in {len(fit.elbo):,} steps"
@@ -25,11 +27,11 @@ def verdict(sample: Sample) -> list[str]:
     ]
 
 
-def _short_share(sample: Sample) -> float:
+def _short_share(sample: CellSample) -> float:
     return float(np.mean(sample.depth.ratio > UNBIASED_RATIO))
 
 
-def _depth(sample: Sample) -> str:
+def _depth(sample: CellSample) -> str:
     reference, short = sample.depth.reference[0], _short_share(sample)
     kept = min(reference / np.median(sample.depth.total), 1)
     removed = (
@@ -48,26 +50,31 @@ def _depth(sample: Sample) -> str:
     )
 
 
-def _misfit_shares(sample: Sample) -> tuple[float, float]:
-    """Return the shares of the well-measured genes that clearly vary more, and less, than the model expects."""
-    table = sample.well_measured
-    size, clear = table["residual_variance"], table["misfit_fdr"] < 0.05
-    return float((clear & (size > MISFIT_FOLD)).mean()), float((clear & (size < 1 / MISFIT_FOLD)).mean())
+def _misfit_shares(sample: CellSample) -> tuple[float, float]:
+    """Return the shares of the well-measured genes that vary far more, and far less, than the model expects."""
+    size = sample.well_measured["residual_variance"]
+    return float((size > MISFIT_FOLD).mean()), float((size < 1 / MISFIT_FOLD).mean())
 
 
-def _model(sample: Sample) -> str:
+def _model(sample: CellSample) -> str:
     (more, less), table = _misfit_shares(sample), sample.well_measured
+    if (showing := (1 - table["zeros_observed"].max()) * len(sample.rows)) < _LEAST_CELLS_SHOWING:
+        return (
+            f"Model: The data are too sparse to judge it: some of the top genes are seen in only {showing:.0f} cells."
+        )
     found = (
         f"Model: Of {len(table):,} well-measured genes, the median varies {table['residual_variance'].median():.2f} "
         f"times as much as expected; {more:.0%} vary over twice as much, and {less:.0%} under half."
     )
     if more + less < _NOTABLE_MISFIT:
         return f"{found} That is a good fit."
-    return f"{found} This affects the dense layers, but not log1p, the embedding or the markers."
+    return f"{found} Misfit matters for denoised values and residuals, and not for log counts, clusters or markers."
 
 
-def _advice(sample: Sample) -> str:
+def _advice(sample: CellSample) -> str:
     fit, totals = sample.fit, sample.whole_depth.total
+    if (median := np.median(sample.depth.total)) < _TOO_SHALLOW:
+        return f"The median cell has {median:.0f} UMIs, too few to analyse. Check that this is the filtered matrix."
     if _short_share(sample) > NOTABLE_SHARE:
         depth = f"{default_reference_depth(totals):.0f}"
         return f"Use a depth that the cells reach: {_refit(sample, reference_depth=depth)}"
@@ -86,21 +93,22 @@ def _advice(sample: Sample) -> str:
     return "Put the log counts into X: nv.pp.normalize(adata)"
 
 
-def _refit(sample: Sample, **changes: str) -> str:
+def _refit(sample: CellSample, **changes: str) -> str:
     """Return the call that fits the same model again."""
-    params, defaults = sample.fit.params, signature(Plan).parameters
-    model = {name: params[name] for name in defaults if name in params and name not in ("priors", "svi")}
-    return _call(
-        sample, {name: repr(value) for name, value in model.items() if value != defaults[name].default} | changes
-    )
-
-
-def _call(sample: Sample, arguments: dict[str, str]) -> str:
-    params = sample.fit.params
-    same = {
-        name: repr(params[name])
-        for name in ("layer", "mask_var", "mean_capture", "molecules_per_cell", "spike_ins")
-        if params.get(name)
+    plan, default = Plan.from_params(sample.fit.params), Plan()
+    model = {
+        name: repr(value) for name, value in vars(plan).items() if value != getattr(default, name) and name != "svi"
     }
-    same |= {} if sample.key == "nbvcp" else {"key_added": repr(sample.key)}
-    return f"nv.tl.nbvcp({', '.join(['adata', *(f'{name}={value}' for name, value in (arguments | same).items())])})"
+    return _call(sample, model | ({"priors": f"nv.{plan.priors!r}"} if "priors" in model else {}) | changes)
+
+
+def _call(sample: CellSample, arguments: dict[str, str]) -> str:
+    """Return a call of the fit on the same counts and genes, at the same scale and depth."""
+    params = sample.fit.params
+    same = {name: repr(params[name]) for name in _KEPT_ARGUMENTS if params.get(name)}
+    if (sample.fit.fitted != gene_expression(sample.adata)).any():
+        same.setdefault("mask_var", f'adata.var["{sample.key}_r"].notna()')
+    if sample.key != "nbvcp":
+        same["key_added"] = repr(sample.key)
+    listed = (f"{name}={value}" for name, value in (same | arguments).items())
+    return f"nv.tl.nbvcp({', '.join(['adata', *listed])})"

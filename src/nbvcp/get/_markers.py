@@ -47,7 +47,7 @@ def markers(
     - `within` (if the test had it), `group` and `names`
     - `scores` (z), `pvals` and `pvals_adj` (Benjamini-Hochberg, within the comparison)
     - `logfoldchanges` (base 2), with the 95% interval from `logfoldchanges_lower` to `logfoldchanges_upper`
-    - `mean_group` and `mean_reference`: the mean count on each side, at equal depth
+    - `mean_group` and `mean_reference`: the mean count on each side at equal depth, without the fold change's offset
     - `pct_nz_group` and `pct_nz_reference`: the share of cells that would show the gene at that depth, from 0 to 1
 
     Examples

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 
 from .. import thinning
 from .._anndata import _reading as read
-from .._anndata._sample import Sample, some
+from .._anndata._sample import CellSample, some
 from .._base._checks import Seed, whole
 from .._base._docs import documented
 from . import _style as style
@@ -44,7 +44,7 @@ def ppc(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> figure = nv.pl.ppc(adata, ["CD79A", "LYZ"], show=False)
     """
-    sample = Sample(adata, key, layer)
+    sample = CellSample(adata, key, layer)
     if genes is None:
         worst = sample.worst(3)
         columns = np.array(list(dict.fromkeys([*sample.typical(6 - len(worst)), *worst, *sample.typical(8)]))[:6])
@@ -87,7 +87,7 @@ def dilution(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> figure = nv.pl.dilution(adata, show=False)
     """
-    sample = Sample(adata, key, layer)
+    sample = CellSample(adata, key, layer)
     columns = sample.typical(4) if genes is None else sample.chosen(genes)
     fit, counts = sample.fit.subset(genes=columns), sample.counts[:, columns].toarray()
     unit, axis_label = style.capture_axis(fit)
@@ -132,7 +132,7 @@ def dilution(
     return style.finish(figure, show)
 
 
-def draw_ppc(sample: Sample, columns: np.ndarray, axes: list[Axes], rng: Seed = 0) -> None:
+def draw_ppc(sample: CellSample, columns: np.ndarray, axes: list[Axes], rng: Seed = 0) -> None:
     """Draw :func:`ppc`, one gene in each of the axes."""
     rows, generator = some(np.arange(len(sample.rows)), _PREDICTIVE_CELLS), np.random.default_rng(rng)
     fit, observed = sample.fit.subset(rows, columns), sample.counts[rows][:, columns].toarray()

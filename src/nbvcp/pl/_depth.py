@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from .. import tl
-from .._anndata._sample import Sample
+from .._anndata._sample import CellSample
 from .._base._checks import whole
 from .._base._docs import documented
 from .._normalise._reference import UNBIASED_RATIO
@@ -44,7 +44,7 @@ def depth_effect(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.depth_effect(adata, show=False)
     """
-    return style.finish(draw_depth_effect(Sample(adata, key, layer, whole(n_comps, "n_comps")), ax), show)
+    return style.finish(draw_depth_effect(CellSample(adata, key, layer, whole(n_comps, "n_comps")), ax), show)
 
 
 @documented
@@ -90,7 +90,7 @@ def saturation(
     return style.finish(ax, show)
 
 
-def draw_totals(sample: Sample, ax: Axes) -> None:
+def draw_totals(sample: CellSample, ax: Axes) -> None:
     """Draw the cells' totals, with the reference and the floor."""
     totals, reference, floor = sample.whole_depth.total, sample.depth.reference[0], sample.fit.depth_floor
     totals = totals[totals > 0]
@@ -108,7 +108,7 @@ def draw_totals(sample: Sample, ax: Axes) -> None:
     style.legend(ax, loc="upper right", frameon=True, framealpha=1, edgecolor="none", fontsize="x-small")
 
 
-def draw_depth_effect(sample: Sample, ax: Axes | None) -> Axes:
+def draw_depth_effect(sample: CellSample, ax: Axes | None) -> Axes:
     """Draw :func:`depth_effect`."""
     methods = sample.depth_in_components
     ax, width = style.axes(ax), 0.8 / len(methods)

@@ -5,7 +5,7 @@ from textwrap import fill
 from anndata import AnnData
 from matplotlib.figure import Figure
 
-from .._anndata._sample import Sample
+from .._anndata._sample import CellSample
 from .._anndata._verdict import verdict
 from .._base._docs import documented
 from . import _style as style
@@ -36,7 +36,7 @@ def diagnostics(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> figure = nv.pl.diagnostics(adata, show=False)
     """
-    sample = Sample(adata, key, layer)
+    sample = CellSample(adata, key, layer)
     paragraphs, worst = verdict(sample), sample.worst(1)  # any error comes before a figure is opened
     figure, axes = style.panels(6, 3, (4.3, 4.2))
     draw_totals(sample, axes[0])

@@ -5,7 +5,7 @@ from anndata import AnnData
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .._anndata._sample import MOST_PANELS, Sample
+from .._anndata._sample import MOST_PANELS, CellSample
 from .._base._checks import whole
 from .._base._docs import documented
 from .._math._components import explained_by_depth
@@ -35,7 +35,7 @@ def factors(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), n_factors=10, copy=True)
     >>> figure = nv.pl.factors(adata, show=False)
     """
-    sample = Sample(adata, key)
+    sample = CellSample(adata, key)
     coordinates, loadings, strength = sample.fit.latent_space()
     shown, n_genes = min(whole(n_factors, "n_factors", MOST_PANELS), len(strength)), whole(n_genes, "n_genes", 20)
     figure, axes = style.panels(2 + shown, 4, (3.2, max(2.8, 0.8 + 0.36 * n_genes)))

@@ -5,7 +5,7 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._anndata._sample import MISFIT_FOLD, Sample
+from .._anndata._sample import MISFIT_FOLD, CellSample
 from .._base._docs import documented
 from .._models import Fit
 from . import _style as style
@@ -38,7 +38,7 @@ def dispersion(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.dispersion(adata, show=False)
     """
-    ax = draw_dispersion(sample := Sample(adata, key, layer), ax, n_named)
+    ax = draw_dispersion(sample := CellSample(adata, key, layer), ax, n_named)
     ax.set_title(ax.get_title() + style.parent_note(adata, sample.fit), wrap=True)
     return style.finish(ax, show)
 
@@ -59,7 +59,7 @@ def mean_variance(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.mean_variance(adata, show=False)
     """
-    return style.finish(draw_mean_variance(Sample(adata, key, layer), ax), show)
+    return style.finish(draw_mean_variance(CellSample(adata, key, layer), ax), show)
 
 
 @documented
@@ -78,10 +78,10 @@ def zeros(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.zeros(adata, show=False)
     """
-    return style.finish(draw_zeros(Sample(adata, key, layer), ax), show)
+    return style.finish(draw_zeros(CellSample(adata, key, layer), ax), show)
 
 
-def draw_dispersion(sample: Sample, ax: Axes | None, n_named: int = 6) -> Axes:
+def draw_dispersion(sample: CellSample, ax: Axes | None, n_named: int = 6) -> Axes:
     """Draw :func:`dispersion`."""
     fit, worst = sample.fit, sample.worst(n_named)
     shown = fit.subset(genes=fit.mean > 0)
@@ -105,7 +105,7 @@ def _draw_model_dispersion(fit: Fit, ax: Axes) -> None:
     ax.set(yscale="log", ylim=(min(limits[0], band["model"].min()), limits[1]))
 
 
-def draw_misfit(sample: Sample, ax: Axes) -> None:
+def draw_misfit(sample: CellSample, ax: Axes) -> None:
     """Draw how much more each well-measured gene varies than the model expects."""
     table = sample.well_measured.query("mean_observed > 0")
     ax.axhspan(1 / MISFIT_FOLD, MISFIT_FOLD, color=style.PALE_BLUE, linewidth=0)
@@ -119,7 +119,7 @@ def draw_misfit(sample: Sample, ax: Axes) -> None:
     style.plain_log_ticks(ax.yaxis)
 
 
-def draw_mean_variance(sample: Sample, ax: Axes | None) -> Axes:
+def draw_mean_variance(sample: CellSample, ax: Axes | None) -> Axes:
     """Draw :func:`mean_variance`."""
     table, capture = sample.goodness, sample.fit.relative_capture
     shown, worst = table[table["mean_observed"] > 0], sample.worst(6)
@@ -141,7 +141,7 @@ def draw_mean_variance(sample: Sample, ax: Axes | None) -> Axes:
     return ax
 
 
-def draw_zeros(sample: Sample, ax: Axes | None) -> Axes:
+def draw_zeros(sample: CellSample, ax: Axes | None) -> Axes:
     """Draw :func:`zeros`."""
     table = sample.goodness.dropna()
     ax = style.axes(ax)

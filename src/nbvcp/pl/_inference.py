@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from .._anndata import _reading as read
-from .._anndata._sample import MOST_PANELS, Sample
+from .._anndata._sample import MOST_PANELS, CellSample
 from .._anndata._store import read_fit
 from .._base._docs import documented
 from .._models import Fit
@@ -67,7 +67,7 @@ def posterior(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> figure = nv.pl.posterior(adata, ["LYZ"], show=False)
     """
-    sample = Sample(adata, key)
+    sample = CellSample(adata, key)
     columns = sample.typical(3) if genes is None else sample.chosen(genes)
     rows = read.positions(adata, "obs", cells)
     if cells is None:

@@ -116,7 +116,7 @@ def markers(
 
 def _read_design(adata: AnnData, groupby: str, sample: str | None, within: str | None) -> Design:
     """Read the labels. For now a cell's total is 1, or 0 if it lacks a sample or a stratum."""
-    if groupby in (sample, within) or (sample is not None and sample == within):
+    if len({groupby, sample, within} - {None}) < sum(name is not None for name in (groupby, sample, within)):
         raise ValueError("`groupby`, `sample` and `within` must be different columns.")
     groups, strata = read.group_labels(adata, str(groupby)), read.group_labels(adata, within, "within")
     samples = None if sample is None else read.group_labels(adata, sample, "sample", most=_MOST_SAMPLES)
@@ -140,7 +140,9 @@ def _chosen(design: Design, groupby: str, groups: Any, reference: str) -> tuple[
         else list(map(str, np.atleast_1d(groups)))
     )
     if unknown := [name for name in wanted + baseline if name not in usable]:
-        raise ValueError(f"`obs[{groupby!r}]` has no cells with molecules in {unknown}; it has in {usable}.")
+        raise ValueError(f"`obs[{groupby!r}]` has no group {unknown}, or only empty cells in it; it has {usable}.")
+    if reference == "rest" and "rest" in usable and len(usable) > 2:
+        messages.warn('`reference="rest"` means all other cells. To compare with the group of that name, rename it.')
     tested = [name for name in dict.fromkeys(wanted) if name not in baseline]
     if len(usable) < 2 or not tested:
         raise ValueError(f"Markers need two groups to compare, but `obs[{groupby!r}]` leaves only {tested + baseline}.")
@@ -171,6 +173,14 @@ def _listed(design: Design, comparisons: list[Comparison], *, nested: bool) -> p
         raise ValueError(f"There are too few replicates for any test: {reasons}.")
     if len(skipped):
         messages.warn(f"Not tested, for too few replicates: {reasons}.")
+    unused = {
+        name: n for name, one in zip(table["name"], comparisons, strict=True) if (n := design.unused_samples(one))
+    }
+    if unused:
+        messages.warn(
+            f"Samples without a partner are left out (by comparison: {unused}), since beside pairs they count only if "
+            "there are three, with some on each side. To use all without pairing, give each its own name in `sample`."
+        )
     return table if nested else table.drop(columns="within")
 
 

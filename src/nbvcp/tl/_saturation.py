@@ -53,17 +53,16 @@ def saturation(
             f"`factors` must be numbers from {LEAST_FACTOR} to {MOST_FACTOR}, the range in which the prediction has "
             f"been validated; got {factors!r}."
         )
-    layer, labels = counts_layer(adata, layer), read.group_labels(adata, groupby)
+    layer, (codes, names) = counts_layer(adata, layer), read.group_labels(adata, groupby)
     statistics, depth, _ = measure(adata, layer, None, depth_of_x(adata))
     real = _cells(depth.total)
-    (codes, names), group = labels.of(real), np.full(adata.n_obs, -1)
-    group[real] = codes
+    real |= (np.bincount(codes, real) == 0)[codes]  # a group of nothing else is described as it is
     table = pd.DataFrame(
         {
             "group": np.repeat(names, len(multiples)),
             "factor": np.tile(multiples.astype(float), len(names)),
-            "molecules": np.outer(np.bincount(codes, depth.total[real]) / np.bincount(codes), multiples).ravel(),
-            "genes": mean_genes(statistics.counts, depth.genes, group, multiples).ravel(),
+            "molecules": np.outer(np.bincount(codes, depth.total * real) / np.bincount(codes, real), multiples).ravel(),
+            "genes": mean_genes(statistics.counts, depth.genes, np.where(real, codes, -1), multiples).ravel(),
         }
     )
     return table.drop(columns="group") if groupby is None else table

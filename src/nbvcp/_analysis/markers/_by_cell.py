@@ -15,6 +15,8 @@ from ._contrast import Contrast, invert, log_ratio
 from ._offset import LEAST_GENES, common_change
 from ._sums import Sums
 
+_DISCOUNT = 2  # of a deviance that rests on the sides' own variances
+
 
 class Baseline(NamedTuple):
     """What all the genes of a comparison share."""
@@ -50,9 +52,13 @@ def contrast_cells(group: Sums, reference: Sums, baseline: Baseline) -> Contrast
     shot = np.clip(sum(squares) / (group.u + reference.u), 1, reads)
     # Each side's own variance over its mean, for when the sides differ in more than the model allows.
     own = [values / np.maximum(side.u, 1) for values, side in zip(squares, sides, strict=True)]
-    table = np.column_stack(
-        [group.u, group.uu, group.ux, own[0], reference.u, reference.uu, reference.ux, own[1], shot]
-    )
+    # The larger of those, as if each side had one more cell without the gene: a few cells can agree by chance.
+    cautious = [
+        ratio + side.u / side.cells**2 + added * side.u * side.xx / side.x**2
+        for ratio, side in zip(own, sides, strict=True)
+    ]
+    within = _DISCOUNT * np.maximum(np.maximum(*cautious), reads)
+    table = np.column_stack([*group[:3], own[0], *reference[:3], own[1], shot, within])
     depths = np.concatenate([group.x, group.xx, reference.x, reference.xx])
 
     def test(change: np.ndarray, genes: np.ndarray) -> np.ndarray:
@@ -87,11 +93,20 @@ def _test(table: Any, depths: Any, added: float, fold: Any, genes: Any, z: Any) 
         # the longer upper one. Real counts can have either, so the less surprised one counts.
         deviance = min(shot * (poisson1 / ratio1 + poisson2 / ratio2), binomial1 + binomial2)
         excess = (own1 / mean1 + own2 / mean2) / (ratio1 / mean1 + ratio2 / mean2)
-        z[i] = np.sqrt(max(deviance, 0) / max(excess, 1))
+        # That dispersion includes the difference itself, which holds back a small group's clean markers. For them,
+        # the variation within the sides counts instead, at a discount that keeps it out of every close call.
+        share2 = (u1 + u2) / (fold[i] * x1 + x2)
+        plain = _poisson_deviance(u1, fold[i] * share2 * x1) + _poisson_deviance(u2, share2 * x2)
+        z[i] = np.sqrt(max(deviance / max(excess, 1), plain / row[9], 0))
+
+
+@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _poisson_deviance(count: float, mean: float) -> float:
+    return 2 * (mean - count + (count * np.log(count / mean) if count > 0 else 0.0))
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
 def _deviances(count: float, mean: float, r: float) -> tuple[float, float]:
     """Return the Poisson and the negative binomial deviance."""
-    shared = count * np.log(count / mean) if count > 0 else 0.0
-    return 2 * (shared - count + mean), 2 * (shared - (count + r) * np.log1p((count - mean) / (mean + r)))
+    poisson = _poisson_deviance(count, mean)
+    return poisson, poisson + 2 * (count - mean - (count + r) * np.log1p((count - mean) / (mean + r)))

@@ -27,6 +27,8 @@ def size_offsets(sums: Sums, genes: np.ndarray) -> np.ndarray:
 
 def contrast_samples(sums: Sums, size: np.ndarray, in_group: np.ndarray, n_pairs: int) -> Contrast:
     """Contrast genes that have molecules. The first sums are the pairs, side by side; the others are unpaired."""
+    if not sums.u.size:
+        return Contrast(*np.empty((4, 0)))
     counts, side = np.ascontiguousarray(sums.u.T), in_group.astype(float)
     dispersion = np.outer(sums.dispersion(), sums.xx / sums.x**2)
     starts = np.unique(np.append(np.arange(0, 2 * n_pairs + 1, 2), len(size)))
@@ -38,8 +40,8 @@ def contrast_samples(sums: Sums, size: np.ndarray, in_group: np.ndarray, n_pairs
         if len(blocks) > 1:
             part = slice(blocks[0], blocks[-1])
             of_counts, of_cells = (np.ascontiguousarray(table[:, part]) for table in (counts, dispersion))
-            within = Regression(of_counts, of_cells, size[part], side[part], blocks - blocks[0])
-            between, freedom, weight = _between_samples(within, rough)
+            alone = Regression(of_counts, of_cells, size[part], side[part], blocks - blocks[0])
+            between, freedom, weight = _between_samples(alone, rough)
             dispersion[:, part] += between[:, None]
             information, unreliability = information + weight, unreliability + weight**2 / freedom
     freedom = information**2 / unreliability  # Satterthwaite's
@@ -60,12 +62,12 @@ def contrast_samples(sums: Sums, size: np.ndarray, in_group: np.ndarray, n_pairs
     return invert(test, np.where(seen[0] & seen[1], best, rough), 1 / np.sqrt(information + 0.5), seen)
 
 
-def _between_samples(within: Regression, start: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the dispersion to add to that `within` samples, its degrees of freedom, and the sums' information."""
-    typical, means = within._replace(dispersion=within.dispersion + _TYPICAL_DISPERSION), np.empty_like(within.counts)
-    typical.at(typical.best_change(start), np.arange(len(means)), means)
-    level = (within.counts.sum(1, keepdims=True) + 0.5) * within.size / within.size.sum()
+def _between_samples(sums: Regression, start: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the dispersion to add to that between cells, its degrees of freedom, and the information in the `sums`."""
+    typical = sums._replace(dispersion=sums.dispersion + _TYPICAL_DISPERSION)
+    likelihoods = sums.adjusted_likelihoods(typical.fitted_means(typical.best_change(start)), DISPERSIONS)
+    level = (sums.counts.sum(1, keepdims=True) + 0.5) * sums.size / sums.size.sum()
     sampling = 1 / (1 / (1 / level + typical.dispersion)).mean(1) - _TYPICAL_DISPERSION
-    between, freedom = moderated(within.adjusted_likelihoods(means, DISPERSIONS), within.counts.sum(1), sampling)
-    in_group = within.in_group.mean()
-    return between, freedom, len(within.size) * in_group * (1 - in_group) / (sampling + between)
+    between, freedom = moderated(likelihoods, sums.counts.sum(1), sampling)
+    in_group = sums.in_group.mean()
+    return between, freedom, len(sums.size) * in_group * (1 - in_group) / (sampling + between)

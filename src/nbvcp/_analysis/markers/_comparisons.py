@@ -5,17 +5,21 @@ from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from scipy import sparse
 
 from ..._base._fields import spread
+from ..._base._memory import require_memory
 from ..._counts import Counts, in_threads
 from ._by_cell import Baseline, contrast_cells
 from ._by_sample import contrast_samples, size_offsets
 from ._contrast import Contrast
 from ._design import Comparison, Design, Replicates
-from ._outliers import leading_spikes, tamed
+from ._outliers import leading_strays, tamed
 from ._sums import Sums, UnitSums, unit_sums
+
+_BYTES_PER_SUM = 400  # for each sample and gene: four sums on two sides, and their working copies
 
 
 class Outcome(NamedTuple):
@@ -41,6 +45,11 @@ class Genes(NamedTuple):
 
 def compare_groups(counts: Counts, design: Design, comparisons: list[Comparison], genes: Genes) -> Iterator[Outcome]:
     """Make the comparisons, which must be ordered by stratum and free of obstacles."""
+    require_memory(
+        _BYTES_PER_SUM * design.n_samples * counts.shape[1] * min(len(comparisons), numba.get_num_threads()),
+        f"A test of {design.n_samples:,} samples",
+        "Drop rare genes, or call `numba.set_num_threads(1)` so that one comparison runs at a time.",
+    )
     design = design.restricted(comparisons)
     tested = {stratum: [one.group for one in those] for stratum, those in groupby(comparisons, lambda one: one.stratum)}
     depths = np.zeros(design.shape[0])
@@ -58,18 +67,18 @@ class _Stratum:
         self._sums, self._equal_depth, self._genes, self._reference = sums, equal_depth, genes, design.reference
         self._units = np.arange(np.prod(design.shape)).reshape(design.shape)[number]  # groups × samples
         self._others = self._added(slice(None) if design.reference is None else [design.reference])
-        spikes = sums.spikes[(sums.spikes[:, 0] >= self._units[0, 0]) & (sums.spikes[:, 0] <= self._units[-1, -1])]
-        self._spikes = spikes[np.lexsort((-spikes[:, 3], -spikes[:, 2], spikes[:, 1], spikes[:, 0]))]
-        self._leading_spikes = leading_spikes(spikes)
+        strays = sums.strays[(sums.strays[:, 0] >= self._units[0, 0]) & (sums.strays[:, 0] <= self._units[-1, -1])]
+        self._strays = strays[np.lexsort((-strays[:, 3], -strays[:, 2], strays[:, 1], strays[:, 0]))]
+        self._leading_strays = leading_strays(strays)
 
     def by_cell(self, group: int) -> Outcome:
         if self._reference is None:
-            other_spikes = self._leading_spikes[self._leading_spikes[:, 0] != self._units[group, 0]]
+            other_strays = self._leading_strays[self._leading_strays[:, 0] != self._units[group, 0]]
         else:
-            other_spikes = self._spikes_of(self._reference)
+            other_strays = self._strays_of(self._reference)
         first, second = (
-            tamed(side.map(lambda values: values[0]), spikes)
-            for side, spikes in zip(self._sides(group), (self._spikes_of(group), other_spikes), strict=True)
+            tamed(side.map(lambda values: values[0]), strays)
+            for side, strays in zip(self._sides(group), (self._strays_of(group), other_strays), strict=True)
         )
         seen = self._genes.reported & (first.u + second.u > 0)
         baseline = Baseline.of(first, second, self._genes.counted, composition=self._genes.show_composition)
@@ -103,8 +112,8 @@ class _Stratum:
         shape = len(units), len(self._sums.of_cells)
         return self._sums.added(sparse.csr_array((np.ones(units.size), units.ravel(), indptr), shape=shape))
 
-    def _spikes_of(self, group: int) -> np.ndarray:
-        return self._spikes[slice(*np.searchsorted(self._spikes[:, 0], self._units[group, 0] + np.arange(2)))]
+    def _strays_of(self, group: int) -> np.ndarray:
+        return self._strays[slice(*np.searchsorted(self._strays[:, 0], self._units[group, 0] + np.arange(2)))]
 
     def _outcome(
         self,

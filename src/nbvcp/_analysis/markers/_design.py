@@ -83,6 +83,16 @@ class Design(NamedTuple):
             )
         return reasons
 
+    def unused_samples(self, comparison: Comparison) -> int:
+        """Count the unpaired samples that a comparison must leave out."""
+        if self.samples is None:
+            return 0
+        cells, groups = (self.strata.codes == comparison.stratum) & (self.totals > 0), self.groups.codes
+        inside = groups == comparison.group
+        sides = inside, ~inside if self.reference is None else groups == self.reference
+        present = [np.bincount(self.samples.codes[cells & side], minlength=self.n_samples) > 0 for side in sides]
+        return int(np.sum(present)) - sum(Replicates.of(*present).sizes)
+
     def restricted(self, comparisons: list[Comparison]) -> "Design":
         """Leave out the cells that none of these comparisons involves, so that they can change nothing."""
         involved = np.zeros(self.shape[:2], dtype=bool)
@@ -91,7 +101,7 @@ class Design(NamedTuple):
         return self._replace(totals=self.totals * involved[self.strata.codes, self.groups.codes])
 
     def equal_depth(self, stratum: int, tested: list[int]) -> float:
-        """Return the usual reference depth of a stratum's cells, or less if a tested group is too shallow for it."""
+        """Return the usual reference depth of a stratum's cells, or less if a side is too shallow for it."""
         cells = (self.strata.codes == stratum) & (self.totals > 0)
         totals, groups = self.totals[cells], self.groups.codes[cells]
         real = totals >= depth_floor(totals)
@@ -99,5 +109,7 @@ class Design(NamedTuple):
             totals[real][np.argsort(groups[real])], np.bincount(groups[real], None, self.shape[1]).cumsum()
         )
         sides = [of_groups[group] for group in {*tested, self.reference} if group is not None]
+        if self.reference is None:
+            sides.append(totals[real & ~np.isin(groups, tested)])
         reachable = [MOST_EXTRAPOLATION * np.percentile(side, 10) for side in sides if len(side)]
         return float(np.floor(min([default_reference_depth(totals), *reachable])))

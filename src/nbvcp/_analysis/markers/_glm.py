@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-_LEVEL_STEPS, _CHANGE_STEPS = 20, 25
+_LEVEL_STEPS, _CHANGE_STEPS = 100, 50
 _SETTLED = 1e-3  # the size of a last step
-_LONGEST_STEP = 1.0
+_LONGEST_STEP = 2.0
 _FAR = 15.0  # a log fold change that leaves a side without molecules as good as fitted
 
 
@@ -24,27 +24,32 @@ class Regression(NamedTuple):
     in_group: np.ndarray  # 1 for the group, 0 for the reference
     starts: np.ndarray  # of the blocks, and the end of the last
 
-    def at(self, change: np.ndarray, genes: np.ndarray, means: np.ndarray | None = None) -> np.ndarray:
-        """Fit the levels, and return the deviance, and the change's slope and information. It can fill in `means`."""
-        found, means = np.empty((3, len(genes))), np.empty((1, len(self.size))) if means is None else means
-        _profile(*self, change, genes, means, found)
+    def at(self, change: np.ndarray, genes: np.ndarray) -> np.ndarray:
+        """Fit the levels, and return the deviance, and the slope and the curvature of the likelihood in the change."""
+        found = np.empty((3, len(genes)))
+        _profile(*self, change, genes, np.empty((1, len(self.size))), found)
         return found
 
     def best_change(self, start: np.ndarray) -> np.ndarray:
-        """Maximise the likelihood by Fisher scoring."""
+        """Maximise the likelihood, which is concave, by Newton steps that stay within a bracket."""
         seen = [self.counts @ side > 0 for side in (self.in_group, 1 - self.in_group)]
-        change, genes = (
-            np.where(seen[0] & seen[1], start, _FAR * (1.0 * seen[0] - seen[1])),
-            np.flatnonzero(seen[0] & seen[1]),
-        )
-        for attempt in range(_CHANGE_STEPS):
-            _, slope, information = self.at(change[genes], genes)
-            # Steps shorten as they go, since the scoring of a very dispersed gene can swing to and fro.
-            longest = _LONGEST_STEP * 0.8**attempt
-            step = np.clip(slope / (information + 1e-9), -longest, longest)
-            change[genes] += step
-            genes = genes[np.abs(step) > _SETTLED]
+        change = np.where(seen[0] & seen[1], start, _FAR * (1.0 * seen[0] - seen[1]))
+        genes, low, high = np.flatnonzero(seen[0] & seen[1]), change - 2 * _FAR, change + 2 * _FAR
+        for _ in range(_CHANGE_STEPS):
+            at = change[genes]
+            _, slope, information = self.at(at, genes)
+            low[genes], high[genes] = np.where(slope > 0, at, low[genes]), np.where(slope < 0, at, high[genes])
+            newton = at + np.clip(slope / (information + 1e-9), -_LONGEST_STEP, _LONGEST_STEP)
+            inside = (low[genes] < newton) & (newton < high[genes]) | (np.abs(newton - at) < _SETTLED)
+            change[genes] = np.where(inside, newton, (low[genes] + high[genes]) / 2)
+            genes = genes[np.abs(change[genes] - at) > _SETTLED]
         return change
+
+    def fitted_means(self, change: np.ndarray) -> np.ndarray:
+        """Return the sums' means, with the levels that fit best."""
+        means = np.empty_like(self.counts)
+        _profile(*self, change, np.arange(len(means)), means, np.empty((3, len(means))))
+        return means
 
     def adjusted_likelihoods(self, means: np.ndarray, added: np.ndarray) -> np.ndarray:
         """Return genes × `added` log-likelihoods of raising the dispersion, less Cox and Reid's term for the means."""
@@ -57,6 +62,7 @@ class Regression(NamedTuple):
 def _profile(
     counts: Any, dispersion: Any, size: Any, in_group: Any, starts: Any, change: Any, genes: Any, means: Any, found: Any
 ) -> None:
+    """`means` has a row for each gene, or one row that all of them use as scratch space."""
     for i in range(len(genes)):
         u, phi, mean, fold = counts[genes[i]], dispersion[genes[i]], means[i % len(means)], np.exp(change[i])
         deviance = slope = information = 0.0
@@ -79,7 +85,8 @@ def _profile(
                 deviance += 2 * u[j] * np.log(u[j] / mean[j]) if u[j] > 0 else 0.0
                 deviance -= 2 * (u[j] + r) * np.log1p((u[j] - mean[j]) / (mean[j] + r))
                 slope += in_group[j] * weight * (u[j] - mean[j])
-                of_group, of_all = of_group + in_group[j] * weight * mean[j], of_all + weight * mean[j]
+                curvature = weight**2 * mean[j] * (1 + phi[j] * u[j])
+                of_group, of_all = of_group + in_group[j] * curvature, of_all + curvature
             information += of_group * (1 - of_group / of_all)
         found[0, i], found[1, i], found[2, i] = deviance, slope, information
 

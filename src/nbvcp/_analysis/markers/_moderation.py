@@ -26,7 +26,10 @@ def moderated(likelihoods: np.ndarray, abundance: np.ndarray, sampling: np.ndarr
     # A normal with this uncertain variance v is close to the t distribution with the same means of v and of 1 / v.
     variance = _FINE + sampling[:, None]
     precision, mean = (posterior / variance).sum(1), (posterior * variance).sum(1)
-    return np.maximum(1 / precision - sampling, _FINE[0]), 2 / np.maximum(1 - 1 / (mean * precision), 1e-9)
+    heaviness = np.maximum(1 - 1 / (mean * precision), 1e-9) / 2  # 1 / the degrees of freedom
+    # As in limma, like genes share their degrees of freedom. A gene's own would scramble the order of the best hits.
+    freedom = np.bincount(bins)[bins] / np.bincount(bins, heaviness)[bins]
+    return np.maximum(1 / precision - sampling, _FINE[0]), freedom
 
 
 def _empirical_prior(likelihoods: np.ndarray) -> np.ndarray:

@@ -3,10 +3,11 @@
 import numpy as np
 
 LEAST_GENES = 100  # fewer cannot show what most genes do
-_WELL_MEASURED = 10  # the inverse of a log ratio's Poisson variance
 _MOST_GENES = 2000  # more would add time, and no precision
 _OWN_SPREAD = 0.15  # of a gene's log ratio; it keeps the few most abundant genes from deciding
 _CUT_OFF = 6  # median absolute residuals, or four standard deviations; genes further out get no weight
+_POISSON_MEDIAN = 0.67  # the median absolute residual from counting alone; where most genes are 0, less is seen
+_LEAST_VARIANCE = 3  # so that a few molecules where hardly any was expected are no outlier
 _ROUNDS = 8
 
 
@@ -18,17 +19,18 @@ def common_change(first: np.ndarray, second: np.ndarray) -> float:
     """
     if not (first.any() and second.any()):
         return np.nan
-    both, change = first + second, np.log(first.sum() / second.sum())
-    share = 1 / (1 + np.exp(-change))
-    ranked = np.sort(both[both > 0])[::-1]
-    least = np.clip(_WELL_MEASURED / (share * (1 - share)), ranked[:_MOST_GENES][-1], ranked[:LEAST_GENES][-1])
-    first, second, both = (values[both >= least] for values in (first, second, both))
-    change = np.median(np.log((first + share) / (second + 1 - share)))
+    both, share = first + second, first.sum() / (first.sum() + second.sum())
+    abundant = both >= np.sort(both[both > 0])[-_MOST_GENES:][0]
+    first, second, both = first[abundant], second[abundant], both[abundant]
+    # Half a molecule on the smaller side, and the other's due, keep zeros from saying much.
+    added = np.array([share, 1 - share]) / (2 * min(share, 1 - share))
+    change = np.median(np.log((first + added[0]) / (second + added[1])))
     for _ in range(_ROUNDS):
         share = 1 / (1 + np.exp(-change))
-        variance = both * share * (1 - share)
+        variance = both * share * (1 - share) + _LEAST_VARIANCE
         inflation = 1 + _OWN_SPREAD**2 * variance
-        residual = np.abs(first - both * share) / np.sqrt(variance * inflation)
-        weight = np.maximum(1 - (residual / (_CUT_OFF * np.median(residual) + 1e-9)) ** 2, 0) ** 2 / inflation
-        change = np.log((weight @ first + share) / (weight @ second + 1 - share))
+        residual = np.abs(first - both * share) / np.sqrt(variance)
+        reach = _CUT_OFF * np.maximum(np.median(residual / np.sqrt(inflation)) * np.sqrt(inflation), _POISSON_MEDIAN)
+        weight = np.maximum(1 - (residual / reach) ** 2, 0) ** 2 / inflation
+        change = np.log((weight @ first + added[0]) / (weight @ second + added[1]))
     return float(change)

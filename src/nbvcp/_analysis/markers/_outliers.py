@@ -5,24 +5,24 @@ import numpy as np
 from ._sums import LARGEST_ORDINARY, OUTLIER_SHARE, Sums
 
 
-def leading_spikes(spikes: np.ndarray) -> np.ndarray:
+def leading_strays(strays: np.ndarray) -> np.ndarray:
     """Keep each gene's largest count in the two groups that have the largest, which serve for any group's rest.
 
     Rows are of group, gene, count and total. They come back ordered by gene, with the larger count first.
     """
-    spikes = spikes[np.lexsort((-spikes[:, 3], -spikes[:, 2], spikes[:, 1]))]
-    first = _first_of_each_gene(spikes)
-    others = spikes[spikes[:, 0] != spikes[first, 0][np.cumsum(first) - 1]]
-    both = np.concatenate([spikes[first], others[_first_of_each_gene(others)]])
+    strays = strays[np.lexsort((-strays[:, 3], -strays[:, 2], strays[:, 1]))]
+    first = _first_of_each_gene(strays)
+    others = strays[strays[:, 0] != strays[first, 0][np.cumsum(first) - 1]]
+    both = np.concatenate([strays[first], others[_first_of_each_gene(others)]])
     return both[np.argsort(both[:, 1], kind="stable")]
 
 
-def tamed(side: Sums, spikes: np.ndarray) -> Sums:
-    """Lower each gene's largest count, if it dwarfs the others of its side. `spikes` are ordered as above.
+def tamed(side: Sums, strays: np.ndarray) -> Sums:
+    """Lower each gene's largest count, if it dwarfs the others of its side. `strays` are ordered as above.
 
     The limit grows with the number of cells, so what is taken away never outgrows the mean's standard error.
     """
-    _, gene, count, total = spikes[_first_of_each_gene(spikes)].T
+    _, gene, count, total = strays[_first_of_each_gene(strays)].T
     count = count.astype(float)
     others, their_squares = side.u[gene] - count, side.uu[gene] - count**2
     # Σu² / Σu is the count in which a typical molecule comes. A deep cell may have more.
@@ -33,5 +33,5 @@ def tamed(side: Sums, spikes: np.ndarray) -> Sums:
     return side._replace(u=u, uu=uu, ux=ux)
 
 
-def _first_of_each_gene(spikes: np.ndarray) -> np.ndarray:
-    return np.diff(spikes[:, 1], prepend=-1) > 0
+def _first_of_each_gene(strays: np.ndarray) -> np.ndarray:
+    return np.diff(strays[:, 1], prepend=-1) > 0

@@ -52,7 +52,7 @@ class UnitSums(NamedTuple):
 
     of_genes: sparse.csr_array  # units × (genes × 4)
     of_cells: np.ndarray  # units × 4
-    spikes: np.ndarray  # rows of unit, gene, count and total: the counts that may be outliers
+    strays: np.ndarray  # rows of unit, gene, count and total: the counts that may be outliers
 
     def added(self, members: sparse.csr_array) -> Sums:
         """Add up the units that each row of `members` marks."""
@@ -67,7 +67,7 @@ def unit_sums(counts: Counts, unit: np.ndarray, n_units: int, totals: np.ndarray
     missed = np.where(deep, 1 - ratio, 1)  # the chance that a molecule is lost at the equal depth
     found = counts.reduce(partial(_block_sums, n_units=n_units), unit, x, missed, coarse=True)
     of_cells = [np.bincount(unit[used], values[used], n_units) for values in (x, x * x, used, deep)]
-    return UnitSums(found.sums["of_genes"], np.transpose(of_cells), found.cells["spikes"])
+    return UnitSums(found.sums["of_genes"], np.transpose(of_cells), found.cells["strays"])
 
 
 def _block_sums(
@@ -89,9 +89,9 @@ def _block_sums(
     )
     # What stands out among all of a side's cells also does among those in one block, so none is missed.
     largest = table[:, _PER_GENE]
-    spikes = np.flatnonzero((largest > LARGEST_ORDINARY) & (largest**2 > OUTLIER_SHARE * table[:, 1]))
-    listed = np.column_stack([np.repeat(units, sizes)[spikes], genes[spikes], table[spikes, _PER_GENE:]])
-    return Summary({"spikes": listed.astype(np.int64)}, {"of_genes": of_genes})
+    strays = np.flatnonzero((largest > LARGEST_ORDINARY) & (largest**2 > OUTLIER_SHARE * table[:, 1]))
+    listed = np.column_stack([np.repeat(units, sizes)[strays], genes[strays], table[strays, _PER_GENE:]])
+    return Summary({"strays": listed.astype(np.int64)}, {"of_genes": of_genes})
 
 
 @numba.njit(nogil=True, cache=True)
