@@ -103,7 +103,7 @@ def draw_totals(sample: CellSample, ax: Axes) -> None:
     ax.axvline(reference / UNBIASED_RATIO, color=style.BLUE, linestyle=":", label="half: unbiased down to here")
     if floor > 1:
         ax.axvline(floor, color=style.VERMILION, linestyle="--", label=f"floor for barcodes: {floor:,.0f}")
-    ax.set(xscale="log", xlabel="total UMIs", ylabel="cells", title="Totals", ylim=(0, 1.4 * heights.max()))
+    ax.set(xscale="log", xlabel="total UMIs", ylabel="cells", title="Depth of the cells", ylim=(0, 1.4 * heights.max()))
     style.plain_log_ticks(ax.xaxis)
     style.legend(ax, loc="upper right", frameon=True, framealpha=1, edgecolor="none", fontsize="x-small")
 
@@ -115,7 +115,7 @@ def draw_depth_effect(sample: CellSample, ax: Axes | None) -> Axes:
     for k, (name, (explained, _)) in enumerate(methods.items()):
         x = np.arange(1, len(explained) + 1) + (k + 0.5) * width - 0.4
         ax.bar(x, explained, width=width, color=(style.ORANGE, style.BLUE, style.GREEN)[k], label=name)
-    ax.set(xlabel="component", ylabel="R² with log total UMIs", title="In the components", ylim=(0, 1))
+    ax.set(xlabel="component", ylabel="R² with log total UMIs", title="Depth in the components", ylim=(0, 1))
     ax.xaxis.set_major_locator(MaxNLocator(12, integer=True))
     ax.set_xlim(0.4, max(len(explained) for explained, _ in methods.values()) + 0.6)
     style.legend(ax, loc="upper right")

@@ -46,8 +46,6 @@ def diagnostics(
     draw_misfit(sample, axes[4])
     draw_ppc(sample, worst if len(worst) else sample.typical(1), axes[5:])
     axes[5].set_title(f"{'Worst-fitted' if len(worst) else 'Top'} gene: {axes[5].get_title()}", **style.PLAIN)
-    for ax, question in zip(axes, ("Depth", "Depth", "Fit", "Model", "Model", "Model"), strict=True):
-        ax.set_title(f"{question} | {ax.get_title()}", fontsize="medium", **style.PLAIN)
     figure.suptitle(f"{adata.n_obs:,} cells{style.parent_note(adata, sample.fit)}")
     text = "\n".join(
         fill(paragraph, _LINE_LENGTH, subsequent_indent="      ", break_on_hyphens=False) for paragraph in paragraphs
