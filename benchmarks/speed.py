@@ -85,6 +85,7 @@ def main():
     arguments = parser(__doc__)
     arguments.add_argument("--child")
     arguments.add_argument("--no-peers", action="store_true")
+    arguments.add_argument("--dense", action="store_true", help="add one step of the literal model")
     options = arguments.parse_args()
     if options.child:
         return child(options.data, options.child)
@@ -94,7 +95,7 @@ def main():
     measure(path, "n_components=10")  # fills Numba's cache, as any earlier run would have
     rows |= {name: measure(path, name) for name in VARIANTS}
     if not options.no_peers:
-        rows |= {name: measure(path, name) for name in ("sctransform", "one dense step")}
+        rows |= {name: measure(path, name) for name in ("sctransform", *["one dense step"] * options.dense)}
     table = pd.DataFrame(rows).T
     for call in ("first", "later"):
         table[f"{call} / default"] = table[f"{call} (s)"] / table.loc["default", f"{call} (s)"]

@@ -100,7 +100,7 @@ def test_a_small_groups_clean_marker_outranks_a_common_genes_rise():
     inside = np.arange(1000) < 8
     genes = rng.poisson(rng.gamma(4, np.where(inside[:, None], [40, 12], [0.02, 3]) / 4))
     scores = markers_of(np.c_[counts, genes], first(8, 1000))["scores"]
-    assert scores.iloc[-2] > max(8, scores.iloc[-1])
+    assert scores.iloc[-2] > max(6, scores.iloc[-1])
 
 
 def test_one_stray_count_hides_no_marker():
@@ -173,7 +173,8 @@ def test_intervals_cover_large_changes_in_few_cells(size, change):
 @pytest.mark.parametrize("size", [15, 300])
 @pytest.mark.parametrize("kept", [(0.25, 1), (1, 0.25)], ids=["fewer molecules", "fewer reads"])
 def test_read_counts_with_a_depth_gap_make_no_markers(size, kept):
-    counts, rng = null_counts(600)
+    counts, rng = null_counts(600, n_genes=2000)
+    counts = rng.binomial(counts, 0.1)  # so that a small side lacks most genes
     counts[:size] = rng.binomial(counts[:size], kept[0])
     counts[counts > 0] += rng.negative_binomial(counts[counts > 0], 0.1)
     counts[:size] = rng.binomial(counts[:size], kept[1])

@@ -112,7 +112,11 @@ def draw_misfit(sample: CellSample, ax: Axes) -> None:
     ax.axhline(1, color=style.BLUE, linewidth=0.8)
     style.dots(ax, table["mean_observed"], table["residual_variance"], style.GREY)
     ax.set(
-        xscale="log", yscale="log", xlabel="mean count", ylabel="variance / the model's", title="Size of misfit (band: twofold)"
+        xscale="log",
+        yscale="log",
+        xlabel="mean count",
+        ylabel="variance / the model's",
+        title="Size of misfit (band: twofold)",
     )
     named = table[table["residual_variance"] > MISFIT_FOLD].nlargest(6, "residual_variance")
     style.name_points(ax, sample.names(named.index), *named[["mean_observed", "residual_variance"]].to_numpy().T)

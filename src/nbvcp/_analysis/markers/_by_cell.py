@@ -6,6 +6,7 @@ taken around the fold change that is being tested, as a permutation test would, 
 themselves.
 """
 
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numba
@@ -24,6 +25,7 @@ class Baseline(NamedTuple):
     reads: float  # for each molecule: the factor a
     offset: float  # the log ratio of shares that counts as no change
     dispersion: float  # how much the offset's own noise adds to φ
+    extra_reads: tuple[float, ...] = (0, 0)  # a - 1 on each side, since their libraries may differ
 
     @classmethod
     def of(cls, group: Sums, reference: Sums, genes: np.ndarray, *, composition: bool) -> "Baseline":
@@ -32,26 +34,24 @@ class Baseline(NamedTuple):
         if not len(genes):
             return cls(1, 0, 0)
         sides = group.map(lambda *both: np.stack(both), reference).of_genes(genes)
-        molecules, detected = sides.u.sum(0), sides.detected.sum(0)
-        rare = detected <= np.median(detected)  # their variance is nearly all from sampling
-        ratio = sides.squares.sum(0)[rare] / molecules[rare]
-        reads = max(1.0, float(np.quantile(ratio, 0.5, weights=molecules[rare], method="inverted_cdf")))
-        offset = common_change(*sides.u) - np.log(group.x[0] / reference.x[0]) if composition else np.nan
+        molecules, reads = sides.u.sum(0), sides.reads_per_molecule()
+        offset = common_change(*sides.u / reads) - np.log(group.x[0] / reference.x[0]) if composition else np.nan
+        extra = tuple(sides.map(itemgetter([k])).reads_per_molecule() - 1 for k in range(2))
         if np.isnan(offset):
-            return cls(reads, 0, 0)
+            return cls(reads, 0, 0, extra)
         # The share of most genes together varies from cell to cell, but hardly more than the steadier genes do.
         abundant = molecules >= np.sort(molecules)[-LEAST_GENES:][0]
-        return cls(reads, offset, np.quantile(sides.of_genes(abundant).dispersion(reads), 0.25))
+        return cls(reads, offset, np.quantile(sides.of_genes(abundant).dispersion(reads), 0.25), extra)
 
 
 def contrast_cells(group: Sums, reference: Sums, baseline: Baseline) -> Contrast:
     """Contrast genes that have molecules on some side."""
-    reads, offset, added = map(float, baseline)
+    reads, offset, added = map(float, baseline[:3])
     sides = group, reference
     squares = [side.squares for side in sides]
     shot = np.clip(sum(squares) / (group.u + reference.u), 1, reads)
     # Each side's own variance over its mean, for when the sides differ in more than the model allows.
-    own = [values / np.maximum(side.u, 1) for values, side in zip(squares, sides, strict=True)]
+    own = [np.maximum(squares[k] / np.maximum(sides[k].u, 1), baseline.extra_reads[k]) for k in range(2)]
     # The larger of those, as if each side had one more cell without the gene: a few cells can agree by chance.
     cautious = [
         ratio + side.u / side.cells**2 + added * side.u * side.xx / side.x**2

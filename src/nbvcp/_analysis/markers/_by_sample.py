@@ -18,7 +18,8 @@ _TYPICAL_DISPERSION = 0.05  # for the means from which dispersions are estimated
 
 def size_offsets(sums: Sums, genes: np.ndarray) -> np.ndarray:
     """Return the log of each sum's share in most `genes`, relative to that of all the sums together."""
-    counts, totals = sums.u[:, genes], sums.x[:, 0]
+    sums = sums.of_genes(genes)
+    counts, totals = sums.u / sums.reads_per_molecule(), sums.x[:, 0]
     pooled = counts.sum(0)
     changes = np.array([common_change(row, pooled - row) for row in counts])
     # Against the others together, a sum with the odds e^change holds this part of a typical gene.

@@ -40,6 +40,15 @@ class Sums(NamedTuple):
         excess, squared_means = self.squares - shot * self.u, self.u**2 * self.xx / self.x**2
         return np.maximum(excess[several].sum(0), 0) / np.maximum(squared_means[several].sum(0), 1e-9)
 
+    def reads_per_molecule(self) -> float:
+        """Estimate that `shot` from the rarer half of the genes, whose variance is nearly all from sampling."""
+        molecules, detected = self.u.sum(0), self.detected.sum(0)
+        if not molecules.any():
+            return 1.0
+        rare = (molecules > 0) & (detected <= np.median(detected[molecules > 0]))
+        ratio = self.squares.sum(0)[rare] / molecules[rare]
+        return max(1.0, float(np.quantile(ratio, 0.5, weights=molecules[rare], method="inverted_cdf")))
+
     def of_genes(self, genes: np.ndarray) -> "Sums":
         return Sums(*(values[..., genes] for values in self[:_PER_GENE]), *self[_PER_GENE:])
 
