@@ -3,21 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._analysis.markers import LEAST_GENES, Comparison, Design, Genes, compare_groups
+from .._analysis.markers import LEAST_GENES, Genes, compare_groups
 from .._anndata import _reading as read
 from .._anndata._commit import check_target, commit, writable
 from .._anndata._depths import LEAST_SHARE, Measured, depth_of_x, measure
 from .._anndata._ledger import Ledger
 from .._anndata._locating import counts_layer, reading_counts
+from .._anndata._marker_design import choose_comparisons, list_comparisons, read_design, text_labels
 from .._anndata._marker_tables import as_entry, is_ours
 from .._base import _messages as messages
 from .._base._docs import documented
-
-_MOST_SAMPLES = 5000  # each takes a few dense rows of genes in every comparison
 
 
 @documented
@@ -80,13 +78,13 @@ def markers(
     check_target(adata, key_added, copy=copy)
     if key_added in adata.uns and not is_ours(adata.uns[key_added]):
         raise ValueError(f"`uns[{key_added!r}]` would be overwritten: choose another `key_added`, or delete it.")
-    design, reported = _read_design(adata, groupby, sample, within), read.gene_mask(adata, mask_var)
+    design, reported = read_design(adata, groupby, sample, within), read.gene_mask(adata, mask_var)
     start = messages.info(f"testing markers of {groupby!r}")
     measured = measure(adata, layer, None, depth_of_x(adata))
-    design, comparisons = _chosen(
+    design, comparisons = choose_comparisons(
         design._replace(totals=design.totals * measured.depth.total), groupby, groups, reference
     )
-    table = _listed(design, comparisons, nested=within is not None)
+    table = list_comparisons(design, comparisons, nested=within is not None)
     tested = [one for one, reason in zip(comparisons, table["skipped"], strict=True) if not reason]
     genes = Genes(
         measured.depth.genes if reported is None else reported, measured.depth.genes, _shows_composition(measured)
@@ -109,83 +107,9 @@ def markers(
         "corr_method": "benjamini-hochberg",
     } | {name: value for name, value in {"sample": sample, "within": within}.items() if value is not None}
     target = writable(adata, copy=copy)
-    _write(target, key_added, entry, None if plain_text else _text_labels(design, nested=within is not None))
+    _write(target, key_added, entry, None if plain_text else text_labels(design, nested=within is not None))
     messages.finished(start, f"added uns[{key_added!r}]")
     return target if copy else None
-
-
-def _read_design(adata: AnnData, groupby: str, sample: str | None, within: str | None) -> Design:
-    """Read the labels. For now a cell's total is 1, or 0 if it lacks a sample or a stratum."""
-    if len({groupby, sample, within} - {None}) < sum(name is not None for name in (groupby, sample, within)):
-        raise ValueError("`groupby`, `sample` and `within` must be different columns.")
-    groups, strata = read.group_labels(adata, str(groupby)), read.group_labels(adata, within, "within")
-    samples = None if sample is None else read.group_labels(adata, sample, "sample", most=_MOST_SAMPLES)
-    labelled = np.ones(adata.n_obs, dtype=np.int64)
-    for name, labels in ((within, strata), (sample, samples)):
-        if labels is not None and read.UNLABELLED in labels.names:
-            missing = labels.codes == labels.names.index(read.UNLABELLED)
-            messages.warn(f"{missing.sum():,} cells have no value in `obs[{name!r}]`, and are left out.")
-            labelled[missing] = 0
-    return Design(groups, strata, samples, None, labelled)
-
-
-def _chosen(design: Design, groupby: str, groups: Any, reference: str) -> tuple[Design, list[Comparison]]:
-    """Return the design with its reference, and the comparisons that were asked for."""
-    codes, names = design.groups
-    usable = [name for name, molecules in zip(names, np.bincount(codes, design.totals), strict=True) if molecules > 0]
-    baseline = [] if reference == "rest" else [str(reference)]
-    wanted = (
-        [name for name in usable if name != read.UNLABELLED]
-        if groups is None
-        else list(map(str, np.atleast_1d(groups)))
-    )
-    if unknown := [name for name in wanted + baseline if name not in usable]:
-        raise ValueError(f"`obs[{groupby!r}]` has no group {unknown}, or only empty cells in it; it has {usable}.")
-    if reference == "rest" and "rest" in usable and len(usable) > 2:
-        messages.warn('`reference="rest"` means all other cells. To compare with the group of that name, rename it.')
-    tested = [name for name in dict.fromkeys(wanted) if name not in baseline]
-    if len(usable) < 2 or not tested:
-        raise ValueError(f"Markers need two groups to compare, but `obs[{groupby!r}]` leaves only {tested + baseline}.")
-    strata = [number for number, name in enumerate(design.strata.names) if name != read.UNLABELLED]
-    if len(strata) * len(names) > read.MAX_GROUPS:
-        raise ValueError(
-            f"{len(names)} groups within {len(strata)} values are more than {read.MAX_GROUPS} in all: take a subset."
-        )
-    comparisons = [Comparison(stratum, names.index(name)) for stratum in strata for name in tested]
-    return design._replace(reference=names.index(baseline[0]) if baseline else None), comparisons
-
-
-def _listed(design: Design, comparisons: list[Comparison], *, nested: bool) -> pd.DataFrame:
-    """List the comparisons, and name those that cannot be made."""
-    table = pd.DataFrame(
-        [
-            (_name(design, *one, nested=nested), design.strata.names[one.stratum], design.groups.names[one.group])
-            for one in comparisons
-        ],
-        index=np.arange(len(comparisons)).astype(str),
-        columns=["name", "within", "group"],
-    ).assign(skipped=design.obstacles(comparisons))
-    skipped = table[table["skipped"] != ""]
-    reasons = "; ".join(
-        f"{name!r} has {reason}" for name, reason in zip(skipped["name"], skipped["skipped"], strict=True)
-    )
-    if len(skipped) == len(table):
-        raise ValueError(f"There are too few replicates for any test: {reasons}.")
-    if len(skipped):
-        messages.warn(f"Not tested, for too few replicates: {reasons}.")
-    unused = {
-        name: n for name, one in zip(table["name"], comparisons, strict=True) if (n := design.unused_samples(one))
-    }
-    if unused:
-        messages.warn(
-            f"Samples without a partner are left out (by comparison: {unused}), since beside pairs they count only if "
-            "there are three, with some on each side. To use all without pairing, give each its own name in `sample`."
-        )
-    return table if nested else table.drop(columns="within")
-
-
-def _name(design: Design, stratum: int, group: int, *, nested: bool) -> str:
-    return f"{design.strata.names[stratum]}: " * nested + design.groups.names[group]
 
 
 def _shows_composition(measured: Measured) -> bool:
@@ -199,14 +123,6 @@ def _shows_composition(measured: Measured) -> bool:
             "gene rises, all others seem to fall. To test a few genes of a larger matrix, pass `mask_var`."
         )
     return bool(held >= LEAST_SHARE and n_genes >= LEAST_GENES)
-
-
-def _text_labels(design: Design, *, nested: bool) -> pd.Categorical:
-    """Return each cell's group under the name that it has in the results."""
-    n_strata, n_groups, _ = design.shape
-    names = [_name(design, *pair, nested=nested) for pair in np.ndindex(n_strata, n_groups)]
-    labels = pd.Categorical.from_codes(design.strata.codes * n_groups + design.groups.codes, names)
-    return labels.remove_categories([name for name in names if read.UNLABELLED in name]).remove_unused_categories()
 
 
 def _write(target: AnnData, key: str, entry: dict[str, Any], labels: pd.Categorical | None) -> None:

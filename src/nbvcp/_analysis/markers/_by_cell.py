@@ -2,8 +2,8 @@
 
 A side's molecules U have the mean μ = share · Σx, and the variance μ (a + φ μ Σx² / (Σx)²). The first term is that of
 sampling, in which a is 1 for UMIs and more for reads; thinning a side changes that term alone. The dispersion φ is
-taken around the fold change that is being tested, as a permutation test would, so a few cells cannot vouch for
-themselves.
+taken around the fold change that is being tested, as a permutation test would, so that a few unusual cells make
+no marker.
 """
 
 from operator import itemgetter
@@ -77,7 +77,8 @@ def _test(table: Any, depths: Any, added: float, fold: Any, genes: Any, z: Any) 
     for i in range(len(genes)):
         row = table[genes[i]]
         u1, uu1, ux1, own1 = row[0], row[1], row[2], row[3]
-        u2, uu2, ux2, own2, shot = row[4], row[5], row[6], row[7], row[8]
+        u2, uu2, ux2, own2 = row[4], row[5], row[6], row[7]
+        shot, within = row[8], row[9]
         share2 = (u1 + u2) / (fold[i] * x1 + x2)
         share1 = fold[i] * share2
         squared_means = share1**2 * xx1 + share2**2 * xx2
@@ -90,14 +91,14 @@ def _test(table: Any, depths: Any, added: float, fold: Any, genes: Any, z: Any) 
         poisson1, binomial1 = _deviances(u1 / shot, mean1 / shot, x1 * x1 / xx1 / dispersion)
         poisson2, binomial2 = _deviances(u2 / shot, mean2 / shot, x2 * x2 / xx2 / dispersion)
         # Two distributions with that variance: the scaled Poisson has the longer lower tail, the negative binomial
-        # the longer upper one. Real counts can have either, so the less surprised one counts.
+        # the longer upper one. Real counts can have either, so the smaller deviance counts.
         deviance = min(shot * (poisson1 / ratio1 + poisson2 / ratio2), binomial1 + binomial2)
         excess = (own1 / mean1 + own2 / mean2) / (ratio1 / mean1 + ratio2 / mean2)
         # That dispersion includes the difference itself, which holds back a small group's clean markers. For them,
         # the variation within the sides counts instead, at a discount that keeps it out of every close call.
         share2 = (u1 + u2) / (fold[i] * x1 + x2)
         plain = _poisson_deviance(u1, fold[i] * share2 * x1) + _poisson_deviance(u2, share2 * x2)
-        z[i] = np.sqrt(max(deviance / max(excess, 1), plain / row[9], 0))
+        z[i] = np.sqrt(max(deviance / max(excess, 1), plain / within, 0))
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
