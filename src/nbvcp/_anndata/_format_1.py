@@ -26,7 +26,8 @@ def fit_fields(adata: AnnData, key: str, fields: dict[str, Any], totals: np.ndar
     """Return the fields that a fit lacks, or must have corrected."""
     uns, capture = plain(adata.uns[key]), fields["relative_capture"]
     # The mean relative capture is exactly 1 only over all the cells that were fitted.
-    whole = np.isclose(capture @ (totals >= uns["depth_floor"]), np.sum(totals >= uns["depth_floor"]), rtol=1e-12)
+    real = totals >= uns["depth_floor"]
+    whole = bool(np.isclose(capture @ real, real.sum(), rtol=1e-12))
     added: dict[str, Any] = {"n_cells": len(totals) * whole, "dispersion_sd": fields["r_sd"] / fields["r"] ** 2}
     if "covariance" in fields:  # a shared p was in `uns` alone
         return added | {name: uns[name] + 0 * fields["r"] for name in {"p", "p_sd"} - set(fields)}
