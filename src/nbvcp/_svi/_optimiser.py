@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -20,7 +20,6 @@ from ._program import Params, Program, QuadratureELBO, at_means
 
 # With so large an epsilon, Adam takes 0.7 of a small natural gradient, much as Newton would, and clips a large one.
 _ADAM = Adam(step_size=1.4, b1=0.1, b2=0.5, eps=2.0)
-FAST_COMPILING = {"xla_backend_optimization_level": 1}  # the code is as fast, and compiling takes most of a fit
 _STEPS_TO_CONVERGE = 3  # one small gain may be luck
 _ROUNDING = 1e-13  # the relative error of a loss in float64
 # Steps are halved when one raises the loss, and grow back by these factors after each good step and each run.
@@ -60,7 +59,7 @@ class Optimiser:
         params, adam = best, _new_adam(best)
         changes: deque[float] = deque([np.inf], maxlen=_STEPS_TO_CONVERGE)
         while len(self.losses) < last_step and not self.exhausted and not self.converged:
-            (proposal, adam), loss = _step(program, params, adam, data, self._step_scale)
+            (proposal, adam), loss = _compiled_step(program)(params, adam, data, self._step_scale)
             loss, moved = float(loss), params is not best
             if moved:
                 changes.append(abs(loss - best_loss))
@@ -95,7 +94,12 @@ def _new_adam(params: Params) -> Any:
     )  # weak types compile twice
 
 
-@partial(jax.jit, static_argnums=0, compiler_options=FAST_COMPILING)
+@cache
+def _compiled_step(program: Program) -> Callable[..., Any]:
+    # Level 1 runs as fast as the default. Level 0 compiles a quarter faster again, and runs half as long again.
+    return jax.jit(partial(_step, program), compiler_options={"xla_backend_optimization_level": int(not program.brief)})
+
+
 def _step(program: Program, params: Params, adam: Any, data: Any, step_scale: float) -> tuple[Any, jax.Array]:
     """Return the parameters and Adam's state after one step, and the loss before it."""
 

@@ -21,6 +21,7 @@ class Program(NamedTuple):
     guide: Callable[[Any], None]
     elbo: Callable[[Callable[[Any], None], Callable[[Any], None], Any], jax.Array]  # (model, guide, data)
     natural_gradient: Callable[[Params, Params, Any], Params]  # (gradient, params, data)
+    brief: bool = False  # whether all of a fit's steps take far less time than compiling one
 
 
 class QuadratureELBO(ELBO):

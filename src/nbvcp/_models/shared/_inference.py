@@ -114,7 +114,8 @@ def optimise(data: Data, optimiser: Optimiser) -> Params:
     started = data._replace(start=_at_priors(data)) if options.start == "prior" else data
     padded = started if options.textbook else _padded(started)  # drawing the padding would cost more than it saves
     epoch = partial(_epoch, padded, optimiser.rng, options.batch_size or 0)
-    params = optimiser.run(PROGRAM, padded, data.detected.size + len(data.total), epoch=epoch)
+    program = PROGRAM._replace(brief=len(data.detected) == 1)  # groups multiply the work of a step
+    params = optimiser.run(program, padded, data.detected.size + len(data.total), epoch=epoch)
     return {name: params[name][tuple(map(slice, np.shape(first)))] for name, first in data.start.items()}
 
 
