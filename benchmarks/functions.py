@@ -61,6 +61,7 @@ def calls(fitted):
     yield "get.posterior, 3,000 cells", lambda a: nv.get.posterior(a, cells=slice(3000))
     yield "Scanpy: downsample_counts", lambda a: sc.pp.downsample_counts(ad.AnnData(a.X.copy()), counts_per_cell=700)
     yield "pp.thin", on_copy(lambda a: nv.pp.thin(a, 0.5))
+    yield "pp.round_counts", lambda a: nv.pp.round_counts(ad.AnnData(a.X * np.float32(0.9)))
     yield "pp.split", on_copy(nv.pp.split)
     yield "pp.split, Dirichlet-multinomial", lambda a: nv.pp.split(a.copy(), method="dirichlet-multinomial")
     yield "Scanpy: Wilcoxon test", lambda _: sc.tl.rank_genes_groups(logged, "label", method="wilcoxon")
@@ -73,11 +74,12 @@ def calls(fitted):
     yield "tl.compare, two models", lambda a: nv.tl.compare(a, {"default": {}, "own p": {"shared_p": False}})
     yield "Scanpy: highly_variable_genes", lambda _: sc.pp.highly_variable_genes(logged)
     yield "tl.goodness_of_fit", lambda a: nv.tl.goodness_of_fit(a.copy())
-    yield from plots()
-
-
-def plots():
-    return [(f"pl.{name}", plot(name)) for name in nv.pl.__all__ if name not in ("compare", "factors")]
+    yield from ((f"pl.{name}", plot(name)) for name in nv.pl.__all__ if name not in ("compare", "factors"))
+    embedded = ad.AnnData(fitted.X)  # the calls after the first need its result; `--only factors` runs them all
+    yield "tl.nbvcp, n_factors=30", lambda _: nv.tl.nbvcp(embedded, n_factors=30, outputs=())
+    yield "tl.project, with factors", on_copy(lambda a: nv.tl.project(a, embedded, outputs=()))
+    yield "pl.factors", lambda _: plot("factors")(embedded)
+    yield "pl.diagnostics, with factors", lambda _: plot("diagnostics")(embedded)
 
 
 def main():
