@@ -42,7 +42,7 @@ def deal(
 ) -> np.ndarray:
     """Return one fold of a Dirichlet-multinomial split with weights `shares · r`, for each non-zero's `r` or NaN."""
     values = np.empty(block.nnz, dtype=np.int32)
-    reinforcement = np.broadcast_to(np.nan_to_num(1 / r), block.nnz)  # 0 makes the split multinomial
+    reinforcement = np.broadcast_to(np.fmax(1 / r, 0), block.nnz)  # NaN becomes 0, which makes the split multinomial
     _deal(block.data, block.indices, block.indptr, *_keys(cell_seed, gene_seed), reinforcement, shares, fold, values)
     return values
 

@@ -20,6 +20,12 @@ from ._program import Params, Program, QuadratureELBO, at_means
 
 # With so large an epsilon, Adam takes 0.7 of a small natural gradient, much as Newton would, and clips a large one.
 _ADAM = Adam(step_size=1.4, b1=0.1, b2=0.5, eps=2.0)
+_COMPILING = {"xla_backend_optimization_level": 1}  # runs as fast as the default level
+# This compiles sooner, and runs up to twice as long. Up to JAX 0.10, the last for Python 3.11, XLA also has an older
+# code generator that takes under half the time.
+_QUICK_COMPILING: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.__version_info__ < (0, 11):
+    _QUICK_COMPILING["xla_cpu_use_fusion_emitters"] = False
 _STEPS_TO_CONVERGE = 3  # one small gain may be luck
 _ROUNDING = 1e-13  # the relative error of a loss in float64
 # Steps are halved when one raises the loss, and grow back by these factors after each good step and each run.
@@ -96,8 +102,7 @@ def _new_adam(params: Params) -> Any:
 
 @cache
 def _compiled_step(program: Program) -> Callable[..., Any]:
-    # Level 1 runs as fast as the default. Level 0 compiles a quarter faster again, and runs half as long again.
-    return jax.jit(partial(_step, program), compiler_options={"xla_backend_optimization_level": int(not program.brief)})
+    return jax.jit(partial(_step, program), compiler_options=_QUICK_COMPILING if program.brief else _COMPILING)
 
 
 def _step(program: Program, params: Params, adam: Any, data: Any, step_scale: float) -> tuple[Any, jax.Array]:
