@@ -10,6 +10,7 @@ from common import parser, resampled_cells, seconds_and_growth, show
 
 import nbvcp as nv
 
+BURST = 3
 FITS = {"default": {}, "own p": {"shared_p": False}, "gates": {"zero_inflated": True}}
 
 
@@ -29,12 +30,16 @@ def size(matrix):
 
 
 def measure(matrix, fits, repeats):
-    """Alternate the calls and take each one's best time, which leaves out compiling and a cold memory."""
+    """Alternate bursts of each call, and take its best time.
+
+    A virtual machine hands idle memory back within seconds, and touching it again can take ten times as long as
+    Scanpy's work. Only a call that comes straight after its like is free of that.
+    """
     obs = pd.DataFrame(index=np.arange(matrix.shape[0]).astype(str))
     steps = {"Scanpy": scanpy_steps, "pp.normalize": nv.pp.normalize}
     steps |= {name: partial(nv.tl.nbvcp, outputs=["log1p"], **FITS[name]) for name in fits}
     times, extra = dict.fromkeys(steps, np.inf), 0
-    for name in [*steps] * repeats:
+    for name in [*np.repeat([*steps], BURST)] * repeats:
         adata = ad.AnnData(matrix, obs=obs.copy())
         elapsed, growth = seconds_and_growth(steps[name], adata)
         times[name] = min(times[name], elapsed)
@@ -47,7 +52,7 @@ def measure(matrix, fits, repeats):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--only", default="", help="run the cases whose names contain this")
-    arguments.add_argument("--repeats", type=int, default=3)
+    arguments.add_argument("--repeats", type=int, default=2)
     options = arguments.parse_args()
     pbmc, deep = (ad.read_h5ad(options.data / f"{name}.h5ad").X for name in ("pbmc3k", "mixology_rnamix_celseq2"))
     cases = {
