@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 import numpy as np
 import pytest
 from helpers import VARIANTS, assert_same_results
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import nbvcp as nv
 from nbvcp._analysis._layers import OUTPUTS
@@ -64,16 +65,17 @@ def test_ctrl_c_while_loading_and_compiling_in_threads_spoil_no_fit():
     assert done.stdout.split() == ["interrupted", "True"], done.stderr
 
 
-def test_different_models_in_threads_give_the_serial_results(fits):
+def test_different_models_in_threads_give_the_serial_results_and_restore_blas(fits):
     names = ["default", "own_p", "groups", "factors"]
     serial = [fits(name) for name in names]
 
     def refit(name, adata):
         return nv.tl.nbvcp(adata, outputs=OUTPUTS, **VARIANTS[name], copy=True)
 
-    with ThreadPoolExecutor(4) as pool:
+    with threadpool_limits(3, "blas"), ThreadPoolExecutor(4) as pool:
         for found, expected in zip(pool.map(refit, names, serial), serial, strict=True):
             assert_same_results(found, expected, rtol=0)
+        assert {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"} == {3}
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -11,7 +11,7 @@ from sklearn.metrics import adjusted_rand_score
 import nbvcp as nv
 from nbvcp._counts import open_counts, scan
 from nbvcp._math._distribution import CountDistribution
-from nbvcp._models.genewise import _bases
+from nbvcp._models.genewise import _bases, _inference
 from nbvcp._models.genewise._cells import place_cells
 
 
@@ -127,6 +127,15 @@ def test_the_steps_of_own_p_do_not_grow_with_the_number_of_features():
         nv.tl.nbvcp(adata, shared_p=False, outputs=())
         steps.append(len(adata.uns["nbvcp"]["elbo"]))
     assert max(steps) < 60
+
+
+def test_the_few_long_rounds_of_large_data_end_where_many_short_ones_do(monkeypatch):
+    adata = nv.datasets.pbmc()
+    thorough = nv.tl.nbvcp(adata, shared_p=False, outputs=(), svi=nv.SVIOptions(tolerance=1e-8), copy=True)
+    monkeypatch.setattr(_inference, "_CELLS_PER_STEP", 10)
+    nv.tl.nbvcp(adata, shared_p=False, outputs=())
+    for table, best, name in ((adata.var, thorough.var, "nbvcp_r"), (adata.obs, thorough.obs, "nbvcp_capture")):
+        assert (abs(table[name] - best[name]) < 0.1 * best[f"{name}_sd"]).all()
 
 
 @pytest.mark.parametrize("kind", ["own p", "gates", "both"])

@@ -2,23 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
-import numba
 import numpy as np
 from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
 
 from ._checks import csr_view, rounded_up
 from ._columns import backed_csc_rows, csc_rows
+from ._threads import in_threads, serial_blas
 
 T = TypeVar("T")
 
 # Non-zeros in a block: small enough for the processor's cache, large enough to hide Python's overhead.
 BLOCK_SIZE = 2_000_000
+COARSE = 8  # times that, for summaries that hold dozens of numbers for each gene
 MAX_BLOCK_CELLS = 20_000  # bounds the per-cell scratch space where rows are nearly empty
 # Dense entries are cheap to skip, so a block takes this many times more of them.
 _DENSE_FACTOR = 4
@@ -55,9 +55,9 @@ class Counts(ABC):
 
     @abstractmethod
     def reduce(
-        self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False, on_block: Any = None
+        self, summarise: Callable[..., Summary], *per_cell: Any, enlarge: int = 1, on_block: Any = None
     ) -> Summary:
-        """Summarise every block. `coarse` asks for larger blocks, for summaries that are costly to add.
+        """Summarise every block. Blocks are `enlarge` times as large as usual, if summaries are costly to add.
 
         `on_block` is called after each block, except on Dask, which has its own displays of progress.
         """
@@ -92,7 +92,7 @@ class LocalCounts(Counts):
         self._canonical = False  # whether a pass has found every piece in need of no check or repair
 
     def reduce(
-        self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False, on_block: Any = None
+        self, summarise: Callable[..., Summary], *per_cell: Any, enlarge: int = 1, on_block: Any = None
     ) -> Summary:
         sizes = np.empty(self.shape[0], dtype=np.int64)
         rewritten = []
@@ -108,7 +108,8 @@ class LocalCounts(Counts):
                 on_block()
             return summary
 
-        summary = merge(in_threads(work, self.slices(8 * BLOCK_SIZE if coarse else BLOCK_SIZE)))
+        with serial_blas():
+            summary = merge(in_threads(work, self.slices(enlarge * BLOCK_SIZE)))
         self._row_sizes, self._canonical = sizes, not rewritten
         return summary
 
@@ -140,7 +141,8 @@ class LocalCounts(Counts):
         def fill(rows: slice) -> None:
             layer[rows] = values(self._block(rows), *(column[rows] for column in per_cell))
 
-        deque(in_threads(fill, dense_slices(self.shape)), maxlen=0)
+        with serial_blas():
+            deque(in_threads(fill, dense_slices(self.shape)), maxlen=0)
         return layer
 
     def on_rows(self, function: Callable[[sparse.csr_array], T], rows: np.ndarray, columns: Any = None) -> T:
@@ -202,19 +204,3 @@ def pick_entries(block: sparse.csr_array, rows: np.ndarray, *, columns: np.ndarr
 
 def _same_structure(block: sparse.csr_array, piece: Any) -> bool:
     return np.may_share_memory(block.indices, piece.indices) or np.array_equal(block.indices, piece.indices)
-
-
-def in_threads(work: Callable[[Any], T], items: list[Any]) -> Iterator[T]:
-    """Map in order with few tasks in flight, which bounds memory and lets an error or Ctrl-C through at once."""
-    if len(items) == 1:
-        yield work(items[0])
-        return
-    n_threads = numba.get_num_threads()
-    pending: deque[Future[T]] = deque()
-    with ThreadPoolExecutor(n_threads) as pool:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > 2 * n_threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

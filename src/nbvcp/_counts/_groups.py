@@ -4,7 +4,7 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from ._blocks import Summary
+from ._blocks import COARSE, Summary
 from ._statistics import Histogram, Statistics
 
 
@@ -22,7 +22,7 @@ def sums_by(
         sums = {"cells": members(group, n_groups) @ pairs.indicators(block), "molecules": members(row, n_rows) @ block}
         return Summary({}, sums)
 
-    sums = statistics.reduce(tally, group, np.full_like(group, -1) if row is None else row, coarse=True).sums
+    sums = statistics.reduce(tally, group, np.full_like(group, -1) if row is None else row, enlarge=COARSE).sums
     return pairs.histogram(sums["cells"]), sums["molecules"]
 
 

@@ -12,7 +12,8 @@ from ._blocks import Counts, Summary
 from ._checks import MAX_COUNT
 
 # Counts below this are tallied in a dense table; the few above it are kept sparse.
-_TABLE_ROWS = 16
+_TABLE_ROWS = 32
+_ENLARGE = 3  # blocks that tally; every fit makes this pass, so they stay small enough to stream in little memory
 _BAND_WIDTH = 0.15  # in log depth; taking a band's cells as equally deep adds under 0.002 to a dispersion
 _SAMPLED_CELLS = 300  # enough to tell what is true of most cells
 
@@ -49,15 +50,15 @@ class Statistics(NamedTuple):
     sample: sparse.csr_array  # a few evenly spaced cells
     remainder: np.ndarray | None = None  # a last column that the matrix itself lacks
 
-    def reduce(self, summarise: Callable[..., Summary], *per_cell: Any, coarse: bool = False) -> Summary:
+    def reduce(self, summarise: Callable[..., Summary], *per_cell: Any, enlarge: int = 1) -> Summary:
         """Make another pass, over the columns that the histogram describes."""
         if self.remainder is None:
-            return self.counts.reduce(summarise, *per_cell, coarse=coarse)
+            return self.counts.reduce(summarise, *per_cell, enlarge=enlarge)
 
         def widened(block: sparse.csr_array, remainder: np.ndarray, *rows: Any) -> Summary:
             return summarise(sparse.hstack([block, sparse.csr_array(remainder[:, None])], format="csr"), *rows)
 
-        return self.counts.reduce(widened, self.remainder, *per_cell, coarse=coarse)
+        return self.counts.reduce(widened, self.remainder, *per_cell, enlarge=enlarge)
 
     def with_remainder(self, totals: np.ndarray) -> "Statistics":
         """Add one last gene that brings the cells up to `totals`, standing for all the genes that were dropped."""
@@ -81,7 +82,8 @@ def scan(counts: Counts, mask: np.ndarray, *, histogram: bool = False, look_up: 
     sampled = np.zeros(n_cells, dtype=bool)
     sampled[:: -(-n_cells // _SAMPLED_CELLS)] = True
     work = partial(_scan_block, mask=mask, histogram=histogram)
-    cells, sums = counts.reduce(work, np.full(n_cells, look_up, dtype=np.int32), sampled)
+    look_up = np.full(n_cells, look_up, dtype=np.int32)
+    cells, sums = counts.reduce(work, look_up, sampled, enlarge=_ENLARGE if histogram else 1)
     pairs = sparse.coo_array((n_genes, 1))
     if histogram:
         small = sparse.csr_array(sums.pop("small").T)
@@ -114,7 +116,8 @@ def _scan_block(
         return Summary(cells, {})
     small, keys = np.zeros((_TABLE_ROWS, n_genes), dtype=np.int32), np.empty(block.nnz, dtype=np.int64)
     bands, band = np.unique(depth_band(np.maximum(totals, 1)), return_inverse=True)
-    by_band = np.zeros((len(bands), n_genes), dtype=np.int32 if block.data.sum(dtype=np.int64) < 2**31 else np.int64)
+    molecules = (totals if mask.all() else block.data).sum(dtype=np.int64)
+    by_band = np.zeros((len(bands), n_genes), dtype=np.int32 if molecules < 2**31 else np.int64)
     order = np.argsort(band)  # one band's sums at a time stay in the cache
     n_large = _tally(block.data, block.indices, block.indptr, order, band, small, keys, by_band)
     keys, repeats = np.unique(keys[:n_large], return_counts=True)

@@ -5,7 +5,7 @@ from zlib import crc32
 import numpy as np
 
 from .._base import _messages as messages
-from .._counts import Statistics
+from .._counts import Statistics, serial_blas
 from .._normalise._reference import depth_floor
 from .._svi import import_jax
 from ._interface import Fit, Labels, Problem
@@ -38,7 +38,7 @@ def fit_model(
     from .._svi._optimiser import Optimiser
     from .._svi._textbook import TextbookOptimiser
 
-    with messages.progress() as bar:
+    with messages.progress() as bar, serial_blas():
         optimiser = (TextbookOptimiser if plan.svi.textbook else Optimiser)(plan.svi, bar.update, rng)
         fit = model_for(plan).fit(Problem(statistics, totals, real, labels, plan, optimiser, rng))
 

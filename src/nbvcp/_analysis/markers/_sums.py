@@ -7,7 +7,7 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from ..._counts import Counts, Summary
+from ..._counts import COARSE, Counts, Summary
 
 # The chance 1 - (1 - q)^u of seeing a gene at q times a cell's depth is unbiased and bounded up to this q.
 MOST_EXTRAPOLATION = 2
@@ -74,7 +74,7 @@ def unit_sums(counts: Counts, unit: np.ndarray, n_units: int, totals: np.ndarray
     ratio, used = equal_depth / np.maximum(totals, 1), unit >= 0
     deep, x = ratio <= MOST_EXTRAPOLATION, totals.astype(float)
     missed = np.where(deep, 1 - ratio, 1)  # the chance that a molecule is lost at the equal depth
-    found = counts.reduce(partial(_block_sums, n_units=n_units), unit, x, missed, coarse=True)
+    found = counts.reduce(partial(_block_sums, n_units=n_units), unit, x, missed, enlarge=COARSE)
     of_cells = [np.bincount(unit[used], values[used], n_units) for values in (x, x * x, used, deep)]
     return UnitSums(found.sums["of_genes"], np.transpose(of_cells), found.cells["strays"])
 

@@ -78,7 +78,7 @@ class Windows(WholeRange):
         return np.rint((guess - self._lattice[0]) / _SPACING - (_POINTS - 1) / 2).astype(np.int64)
 
 
-@numba.njit(nogil=True, cache=True, fastmath=True)
+@numba.njit(nogil=True, cache=True, fastmath={"contract"})  # free to reorder the sums, LLVM makes slower code
 def _gather(data: Any, genes: Any, indptr: Any, rows: Any, first: Any, table: Any, values: Any) -> None:
     for i in range(len(rows)):
         a = b = c = d = e = f = 0.0  # one for each point, so that they stay in registers

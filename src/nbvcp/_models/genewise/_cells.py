@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from ..._base._fields import spread
-from ..._counts import Statistics, Summary, merge, with_values
+from ..._counts import COARSE, Statistics, Summary, merge, with_values
 from ..._math._chebyshev import Chebyshev
 from ..._math._distribution import CountDistribution, log_zero_probability
 from .._capture import DIFFERENCE, Posterior, first_guess, integrate
@@ -92,7 +92,7 @@ def place_cells(
         windows, collect = Windows(grid, tables), for_genes is not None
         # A cell whose guess was off gets a second window, around where the first has put it.
         work = partial(_place_block, bases=(windows, windows, WholeRange(grid, tables)), prior=prior, collect=collect)
-        cells, sums = statistics.reduce(work, totals, guess, coarse=True)
+        cells, sums = statistics.reduce(work, totals, guess, enlarge=COARSE)
         guess = cells["capture"]
         found = np.log(guess[relevant])
         if low < (found - margin).min() and (found + margin).max() < high:

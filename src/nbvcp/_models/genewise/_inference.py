@@ -35,6 +35,7 @@ def fit_genes(statistics: Statistics, problem: Problem) -> tuple[dict[str, Any],
     prior, capture = first.capture_prior, capture_from_totals(totals, np.zeros_like(totals), first)[0]
     data, level = prepare(histogram, capture[filled], first, plan), np.log(capture[filled]).mean()
     constant, n_latent = data.constant, _ROUND_TOLERANCE * (data.start["loc"].size + int(filled.sum()))
+    gains: list[float] = []  # of the genes' steps in each round
     while not optimiser.converged and not optimiser.exhausted:
         if prior is not None:
             genes = CountDistribution(*(spread(values, seen) for values in summarise(data.start, plan)[0]))
@@ -50,13 +51,19 @@ def fit_genes(statistics: Statistics, problem: Problem) -> tuple[dict[str, Any],
                 detected_at=cells.sums["detections"][seen].T if plan.zero_inflated else None,
                 constant=constant + cells.sums["constant"] - drift * totals.sum(),
             )
-        data = _improve_genes(data, optimiser, n_latent, _STEPS_IN_A_RUN + int(filled.sum()) // _CELLS_PER_STEP)
+        # The cells move less in each round, so a pass is worth putting off for longer.
+        first_step, patience = len(optimiser.losses), (1 + len(gains)) * (int(filled.sum()) // _CELLS_PER_STEP)
+        data, settled = _improve_genes(data, optimiser, n_latent, _STEPS_IN_A_RUN + patience)
+        gains.append(optimiser.losses[first_step] - optimiser.losses[-1])
+        # After the first round, gains shrink by a steady factor, so no pass is needed to see that the next is small.
+        if settled and len(gains) > 2 and gains[-1] ** 2 < min(gains[:-1]) * optimiser.options.tolerance * n_latent:
+            optimiser.converged = True
     fields = {name: spread(values, mask) for name, values in _fields(data.start, seen[mask], totals, plan).items()}
     return fields, prior, None if prior is None else capture
 
 
-def _improve_genes(data: Data, optimiser: Optimiser, n_latent: int, worth_of_a_pass: int) -> Data:
-    """Update the genes and their pooling until they settle, or another pass over the cells would be cheaper.
+def _improve_genes(data: Data, optimiser: Optimiser, n_latent: int, worth_of_a_pass: int) -> tuple[Data, bool]:
+    """Update the genes and their pooling until they settle or a pass would be cheaper, and tell whether they did.
 
     The fit has converged if the first run, right after the cells were placed, gains next to nothing.
     """
@@ -71,7 +78,7 @@ def _improve_genes(data: Data, optimiser: Optimiser, n_latent: int, worth_of_a_p
         settled = optimiser.converged and gain < optimiser.options.tolerance * n_latent
         optimiser.converged = settled and before == first_step
         if settled or optimiser.exhausted or len(optimiser.losses) - first_step + _STEPS_IN_A_RUN > worth_of_a_pass:
-            return data
+            return data, settled
 
 
 def _with_one_p(histogram: Histogram, totals: np.ndarray, n_genes: int, problem: Problem) -> Solution:
