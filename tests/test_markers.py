@@ -278,3 +278,9 @@ def test_a_shallow_rest_has_its_shares_of_cells():
     counts, rng = null_counts(360)
     counts[-4:] = rng.binomial(counts[-4:], 0.2)
     assert markers_of(counts, first(356, 360))["pct_nz_reference"].notna().all()
+
+
+def test_asking_for_no_group_is_a_clear_error():
+    adata = nv.tl.markers(nv.datasets.pbmc(), "label", copy=True)
+    with pytest.raises(ValueError, match="`group` selects nothing"):
+        nv.get.markers(adata, [])

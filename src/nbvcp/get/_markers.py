@@ -67,6 +67,8 @@ def markers(
     for column, chosen in (("within", within), ("group", group)):
         if chosen is not None:
             wanted, tested = list(map(str, np.atleast_1d(chosen))), labels[column].unique().tolist()
+            if not wanted:
+                raise ValueError(f"`{column}` selects nothing.")
             if unknown := [name for name in wanted if name not in tested]:
                 raise KeyError(f"{unknown} were not tested; these were: {tested}.")
             labels = pd.concat([labels[labels[column] == name] for name in wanted])
