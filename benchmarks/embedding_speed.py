@@ -34,7 +34,8 @@ def main():
     scanpy_steps(small)  # compiles
     for n_cells in options.cells:
         counts = resampled_cells(load(options.data, "pbmc3k").X, n_cells)[0]
-        peer, (elapsed, growth) = seconds(scanpy_steps, counts), seconds_and_growth(ours, counts)
+        peer = min(seconds(scanpy_steps, counts) for _ in range(2))  # the second call finds its memory warm
+        elapsed, growth = min(seconds_and_growth(ours, counts) for _ in range(2))
         row = {"Scanpy (s)": peer, "ours (s)": elapsed, "ratio": elapsed / peer, "growth, with the output (GB)": growth}
         show(f"{n_cells:,} cells", pd.Series(row), 2)
 

@@ -13,6 +13,8 @@ from speed import VARIANTS
 
 import nbvcp as nv
 
+LONG_CALL = 30  # seconds; shorter calls are repeated, since compiling and cold memory would weigh too much
+
 
 def plot(name):
     def draw(adata):
@@ -96,7 +98,9 @@ def main():
         print(f"\n{n_cells:,} cells (dense outputs on at most 100,000)")
         for name, call in calls(adata):
             if re.search(options.only, name):
-                elapsed = min(seconds(call, adata) for _ in range(2 if n_cells == 3000 else 1))
+                elapsed = seconds(call, adata)
+                if elapsed < LONG_CALL:
+                    elapsed = min(elapsed, seconds(call, adata))
                 print(f"{name:45}{elapsed:8.2f} s", flush=True)
 
 
