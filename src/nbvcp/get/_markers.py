@@ -81,5 +81,6 @@ def markers(
         table = table[table["logfoldchanges"] < log2fc_max]
     if gene_symbols is not None:
         symbols = read.column(adata, "var", gene_symbols, "gene_symbols").set_axis(read.names(adata, "var"))
-        table = table.join(symbols[~symbols.index.duplicated()], on="names", rsuffix="_var")
+        symbols = symbols[~symbols.index.duplicated()]
+        table = table.merge(symbols, how="left", left_on="names", right_index=True, suffixes=("", "_var"))
     return table.reset_index(drop=True)
