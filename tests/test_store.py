@@ -68,7 +68,7 @@ def test_every_variant_of_format_1_keeps_its_values():
         key, kind = name.split("_")
         np.testing.assert_allclose(nv.get.expression(adata, kind, key=key), dense(adata.layers[name]), 1e-5, 1e-7)
     np.testing.assert_array_equal(dense(nv.pp.normalize(adata, copy=True).X), dense(adata.X))
-    nv.tl.nbvcp(adata, outputs="log1p")
+    nv.tl.nbvcp(adata, outputs="log1p", mask_var=adata.var["nbvcp_r"].notna())
     np.testing.assert_array_equal(dense(adata.layers["nbvcp_log1p"]), dense(adata.X))
     assert "nbvcp_misfit" not in adata.var
     assert "nbvcp_denoised" not in adata.layers

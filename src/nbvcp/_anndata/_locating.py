@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from anndata import AnnData
 
-from .._counts import Counts, NotCountsError, Summary, open_counts, row_kinds
-from ._ledger import Ledger
-from ._reading import column, gene_expression, layer_names
-from ._schema import X_UNITS
+from .._counts import Counts, NotCountsError, Summary, open_counts, row_kinds, values_in
+from .._normalise._depth import Depth
+from .._normalise._layers import sparse_output
+from .._normalise._recognition import is_scaled, looks_normalised
+from ._reading import gene_expression, layer_names
+from ._schema import Normalised
+from ._store import Stored, mixed_references
 
-_PROBED_ROWS = 200  # nearly always enough to show that a matrix is not counts
+_PROBED_ROWS = 200  # nearly always enough to show what a matrix holds
 
 
 def matrix_of(adata: AnnData, layer: str | None) -> Any:
@@ -27,20 +30,48 @@ def matrix_of(adata: AnnData, layer: str | None) -> Any:
     return matrix
 
 
-def counts_layer(adata: AnnData, layer: str | None) -> str | None:
+def counts_layer(stored: Stored, layer: str | None) -> str | None:
     """Return `layer`, or if none is given and `pp.normalize` has replaced `X`, the layer that it was made from."""
-    if not isinstance(adata, AnnData):
-        raise TypeError(f"Expected an AnnData object, not {type(adata).__name__}.")
-    if layer is None and (keys := normalising_keys(adata)):
-        source = Ledger(adata).notes.get(keys[0], {}).get("x_from") or "counts"
-        if source in adata.layers and not holds_counts(adata.X, ~gene_expression(adata)):
-            return source
-    return layer
+    adata, x = stored.adata, stored.x
+    if layer is not None or x is None or x.layer is None or holds_counts(adata.X, ~gene_expression(adata)):
+        return layer
+    if adata.X is not None and not is_transformed(stored, None, x.x_total):
+        raise ValueError(
+            f"`X` is no longer what `nv.pp.normalize` made of `layers[{x.layer!r}]`, so either could be the counts. "
+            f"Pass `layer={x.layer!r}` to use that layer. If `X` holds corrected counts, call `nv.pp.round_counts`."
+        )
+    return x.layer
 
 
-def normalising_keys(adata: AnnData) -> list[str]:
-    """Return the key under which `X` was normalised. After `concat` there may be several."""
-    return [name.removesuffix(X_UNITS) for name in map(str, adata.obs.columns) if name.endswith(X_UNITS)]
+def homes_of(stored: Stored, record: Depth) -> Iterator[str | None]:
+    """Yield the places where a record's counts may be by now, the likeliest first. `None` is `X`."""
+    adata = stored.adata
+    for layer in dict.fromkeys([record.layer, None, stored.x.layer if stored.x else None, "counts"]):
+        if _starts_as_counts(adata.X if layer is None else adata.layers.get(layer), ~record.genes):
+            yield layer
+
+
+def is_transformed(stored: Stored, layer: str | None, totals: np.ndarray) -> bool:
+    """Tell whether a matrix is normalised, logged or scaled, and so cannot hold even estimated counts."""
+    adata, x = stored.adata, stored.x
+    matrix = matrix_of(adata, layer)
+    first = max(int(totals.argmax()) - _PROBED_ROWS // 2, 0)  # the first rows may all be empty barcodes
+    rows = slice(first, first + _PROBED_ROWS)
+    genes = gene_expression(adata)
+    cells = values_in(matrix[rows])[:, genes]
+    if not (cells.data > 0).all() or looks_normalised(cells):
+        return True
+    if x is None or x.layer is None:
+        return False
+    counts = values_in(adata.layers[x.layer][rows])[:, genes]
+    if not (counts.data > 0).all():
+        return False
+    return is_scaled(cells, sparse_output("log1p", open_counts(counts, fractional=True), x_depth(x.subset(rows))))
+
+
+def x_depth(x: Normalised) -> Depth:
+    """Return as much of a record of depth as is needed to make `X` again."""
+    return Depth(layer=x.layer, gene_set=0, total=x.x_total, reference=x.reference)
 
 
 @contextmanager
@@ -73,27 +104,22 @@ def refuse_half_filled(adata: AnnData, layer: str) -> None:
 
 def holds_counts(matrix: Any, fractional: Any = False) -> bool:
     """Tell whether every value is a count."""
+    if not _starts_as_counts(matrix, fractional):
+        return False
     try:
-        if matrix is None or row_kinds(matrix[:_PROBED_ROWS], ~np.broadcast_to(fractional, matrix.shape[1]))[1].any():
-            return False
         open_counts(matrix, fractional).reduce(lambda _: Summary({}, {}))
-    except (NotCountsError, TypeError):
+    except NotCountsError:
         return False
     return True
 
 
-def mixed_references(adata: AnnData, *, of_x: bool = False) -> str:
-    """Describe how to mend an object whose cells were normalised to different depths; empty if they were not."""
-    for name in adata.obs.columns:
-        if isinstance(name, str) and name.endswith(X_UNITS if of_x else "_reference_depth"):
-            depths = column(adata, "obs", name, name).dropna().unique()
-            if len(depths) > 1:
-                return (
-                    f"These cells were normalised apart, to reference depths from {min(depths):,.0f} to "
-                    f"{max(depths):,.0f} UMIs (`obs[{name!r}]`), so their values are in different units. Run "
-                    "`nv.pp.normalize` (to mend `X`) or `nv.tl.nbvcp` (the layers) once on the counts of all of them."
-                )
-    return ""
+def _starts_as_counts(matrix: Any, fractional: Any) -> bool:
+    """Spare most matrices that are not counts a whole pass."""
+    if matrix is None or np.dtype(matrix.dtype).kind not in "biuf":
+        return False
+    cells = values_in(matrix[:_PROBED_ROWS])
+    counted = cells.data[~np.broadcast_to(fractional, matrix.shape[1])[cells.indices]]
+    return bool(((counted > 0) & (counted == np.round(counted))).all())
 
 
 def _where_counts_are(adata: AnnData, tried: str | None) -> str:

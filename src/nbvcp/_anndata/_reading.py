@@ -24,6 +24,12 @@ def has(adata: AnnData, key: tuple[str, str]) -> bool:
     return key[1] in (entries.columns if key[0] in ("obs", "var") else entries)
 
 
+def all_keys(adata: AnnData) -> set[tuple[str, str]]:
+    """Return the keys in every place that nbvcp writes to."""
+    tables = {(axis, name) for axis in ("obs", "var") for name in getattr(adata, axis).columns}
+    return tables | {(place, name) for place in ("obsm", "varm", "layers", "uns") for name in getattr(adata, place)}
+
+
 def names(adata: AnnData, axis: str) -> pd.Index:
     """Return the cells' or the genes' names, also where a lazily read object shows only their positions."""
     frame = getattr(adata, axis)

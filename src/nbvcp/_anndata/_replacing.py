@@ -1,34 +1,58 @@
-"""Replacing `X` without losing the counts in it."""
+"""Replacing `X` by log counts, without losing anything that we did not write."""
+
+from itertools import count
+from typing import Any
 
 import numpy as np
-from anndata import AnnData
 
-from .._counts import NotCountsError, Summary, open_counts
-from ._locating import holds_counts
+from .._counts import NotCountsError, fingerprint, open_counts
+from .._normalise._depth import Depth
+from .._normalise._layers import sparse_output
+from ._commit import Key, X
+from ._locating import holds_counts, x_depth
 from ._reading import layer_names
+from ._schema import X_UNITS, Normalised
+from ._store import Stored, x_values
+
+_KEPT = "previous_X"
 
 
-def home_for_x(adata: AnnData, layer: str | None, fractional: np.ndarray) -> str | None:
-    """Return the layer that has the counts in `X`, or "counts" if they must move there, or `None` if `X` has none."""
-    if layer is not None and not holds_counts(adata.X, fractional):
+def wrote_x(stored: Stored) -> bool:
+    """Tell whether `X` is still, in every value, what we made of the counts."""
+    adata, x = stored.adata, stored.x
+    if x is None or x.layer is None or adata.X is None or adata.X.dtype.kind != "f":
+        return False
+    try:
+        ours = sparse_output("log1p", open_counts(adata.layers[x.layer], fractional=True), x_depth(x))
+        return np.array_equal(fingerprint(adata.X), fingerprint(ours))
+    except NotCountsError:
+        return False
+
+
+def home_for_x(stored: Stored, layer: str | None, fractional: np.ndarray) -> str | None:
+    """Return the layer that has the values in `X`, or a free one for them, or `None` if they are ours to discard."""
+    adata = stored.adata
+    if adata.X is None or (layer is not None and wrote_x(stored)):
         return None
     copies = [name for name in layer_names(adata) if layer is not None or name == "counts"]
-    of_x = _fingerprint(adata.X, fractional) if copies else np.empty(0)
+    copies = [name for name in copies if ("layers", name) not in stored.entry.owned]  # ours may be renewed
+    of_x = fingerprint(adata.X) if copies else np.empty(0)
     for name in sorted(copies, key=lambda name: name != layer):
-        if np.array_equal(of_x, _fingerprint(adata.layers[name], fractional)):
+        if np.array_equal(of_x, fingerprint(adata.layers[name])):
             return name
-    if "counts" in adata.layers:
+    if "counts" not in adata.layers and (layer is None or holds_counts(adata.X, fractional)):
+        return "counts"
+    if layer is None:
         raise ValueError(
-            '`layers["counts"]` differs from `X`, and one of the two would be lost. Rename that layer, so that '
-            "the counts in `X` can take its place."
+            '`layers["counts"]` differs from `X`, and either could be the counts. Pass `layer="counts"` to use that '
+            "layer. To use `X`, rename the layer, so that the counts in `X` can take its place."
         )
-    return "counts"
+    candidates = (f"{_KEPT}_{number}" if number > 1 else _KEPT for number in count(1))
+    return next(name for name in candidates if name not in adata.layers)
 
 
-def _fingerprint(matrix: object, fractional: np.ndarray) -> np.ndarray:
-    """Project each row on a random direction, which works for any container and is exact in integers."""
-    direction = np.random.default_rng(0).integers(2**62, size=len(fractional))
-    try:
-        return open_counts(matrix, fractional).reduce(lambda block: Summary({"x": block @ direction}, {})).cells["x"]
-    except NotCountsError:
-        return np.empty(0)
+def new_x(stored: Stored, log_counts: Any, depth: Depth) -> tuple[dict[Key, Any], dict[Key, Any]]:
+    """Return what to write under our key, and what outside it, for `X` to hold the log counts at these depths."""
+    x = Normalised(key=stored.key, layer=depth.layer, reference=depth.reference, x_total=depth.total)
+    of_other_keys = stored.x_units - {("obs", stored.key + X_UNITS)}
+    return x_values(x), dict.fromkeys(of_other_keys) | {X: log_counts, ("uns", "log1p"): {"base": None}}

@@ -14,9 +14,9 @@ from .._math._components import explained_by_depth, principal_components
 from .._normalise._expected_log import expected_log
 from .._normalise._layers import rescaled
 from . import _reading as read
-from ._depths import recorded_counts
-from ._schema import read_fields
-from ._store import read_fit
+from ._depths import fitted_counts
+from ._schema import fields_of
+from ._store import read_stored
 
 MOST_PANELS = 48
 MOST_CELLS, _CELLS_FOR_COMPONENTS = 20_000, 5000
@@ -40,7 +40,8 @@ class CellSample:
     n_components: int = 10
 
     def __post_init__(self) -> None:
-        self.whole_fit, self.whole_depth = read_fit(self.adata, self.key)
+        self.stored = read_stored(self.adata, self.key)
+        self.whole_fit, self.whole_depth = self.stored.fitted()
         real = self.whole_depth.total >= self.whole_fit.depth_floor
         if not real.any() or not self.whole_fit.fitted.any():
             raise ValueError("There is nothing to plot: the object has no fitted genes, or only near-empty cells.")
@@ -57,7 +58,8 @@ class CellSample:
 
     @cached_property
     def counts(self) -> sparse.csr_array:
-        return rounded_up(recorded_counts(self.adata, self.whole_depth, self.layer).counts.take(self.rows))
+        statistics, _ = fitted_counts(self.stored, self.layer)
+        return rounded_up(statistics.counts.take(self.rows))
 
     @cached_property
     def goodness(self) -> pd.DataFrame:
@@ -67,7 +69,8 @@ class CellSample:
     @cached_property
     def misfits(self) -> pd.DataFrame:
         """The goodness of fit that was stored, which covers all cells, or else the sample's."""
-        stored = Goodness(**read_fields(self.adata, Goodness, self.key, {})).columns("var").named
+        fields, _ = fields_of(self.stored.entry, Goodness)
+        stored = Goodness(**fields).columns("var").named
         return pd.DataFrame(stored) if {"misfit", "misfit_fdr"} <= stored.keys() else self.goodness
 
     @cached_property

@@ -4,7 +4,6 @@ import numpy as np
 
 from .._models import Plan
 from .._normalise._reference import FAR_BELOW, NOTABLE_SHARE, UNBIASED_RATIO, default_reference_depth
-from ._locating import normalising_keys
 from ._reading import gene_expression
 from ._sample import MISFIT_FOLD, CellSample
 
@@ -88,7 +87,7 @@ def _advice(sample: CellSample) -> str:
     if sample.has_factors:
         return f'Cluster on the embedding: sc.pp.neighbors(adata, use_rep="X_{sample.key}")'
     blurred = sample.depth.reference[0] * FAR_BELOW < np.median(sample.depth.total)
-    if blurred or sum(_misfit_shares(sample)) >= _NOTABLE_MISFIT or normalising_keys(sample.adata):
+    if blurred or sum(_misfit_shares(sample)) >= _NOTABLE_MISFIT or sample.stored.x_units:
         return f"To find cell types and states, fit factors: {_call(sample, {'n_factors': '30'})}"
     return "Put the log counts into X: nv.pp.normalize(adata)"
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -13,14 +13,22 @@ class Place(NamedTuple):
     attribute: str  # "obs", "obsm", "var", "varm" or "uns"
     name: str | None = None  # a template with {key}; by default "{key}_" and the field's name
     optional: bool = False
+    private: bool = False  # whether it goes into the private array of its axis
+    among: str | None = None  # for a categorical of labels, the field in `uns` that lists its categories
 
     def stored_name(self, key: str, field_name: str) -> str:
-        return (self.name or (field_name if self.attribute == "uns" else f"{{key}}_{field_name}")).format(key=key)
+        default = field_name if self.attribute == "uns" else f"{{key}}_{field_name}"
+        return (self.name or default).format(key=key)
 
 
-def stored(attribute: str, name: str | None = None, *, optional: bool = False) -> Any:
+def stored(attribute: str, name: str | None = None, *, optional: bool = False, among: str | None = None) -> Any:
     """Declare a field that is written and read back."""
-    return field(default=None, metadata={"place": Place(attribute, name, optional)})
+    return field(default=None, metadata={"place": Place(attribute, name, optional, among=among)})
+
+
+def private(axis: Literal["obs", "var"], *, optional: bool = False) -> Any:
+    """Declare a vector or a matrix of numbers, with a row for each cell or gene, that users need not see."""
+    return field(default=None, metadata={"place": Place(axis, optional=optional, private=True)})
 
 
 def reported(attribute: str, name: str | None = None, *, optional: bool = False) -> Callable[[Any], Any]:

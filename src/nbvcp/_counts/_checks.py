@@ -53,6 +53,21 @@ def as_signs(piece: Any, first_row: int, *, checked: bool = False) -> sparse.csr
     return csr_view(signs.astype(np.int32), indices, indptr, piece.shape)
 
 
+def as_values(piece: Any) -> sparse.csr_array:
+    """Return any values as float32 CSR, with sorted unique indices and no stored zeros."""
+    values, indices, indptr = _entries(piece)
+    block = csr_view(values.astype(np.float32), indices.copy(), indptr, piece.shape)
+    block.sum_duplicates()
+    block.eliminate_zeros()
+    return block
+
+
+def as_bits(piece: Any, first_row: int, *, checked: bool = False) -> sparse.csr_array:
+    """Stand in for `as_block` on any matrix, with the bits of each value as a float32."""
+    values, indices, indptr = _entries(piece)
+    return csr_view(values.astype(np.float32, copy=False).view(np.int32), indices, indptr, piece.shape)
+
+
 @numba.njit(nogil=True, cache=True)
 def _inspect(values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, counts: np.ndarray) -> tuple[bool, bool]:
     """Fill `counts`, and tell whether any value is not a count, and whether any is zero or out of order."""

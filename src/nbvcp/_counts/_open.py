@@ -13,7 +13,7 @@ from scipy import sparse
 
 from . import _blocks
 from ._blocks import Counts, LocalCounts, Summary
-from ._checks import as_block, as_signs, with_values
+from ._checks import as_bits, as_block, as_signs, as_values, with_values
 
 
 def open_counts(matrix: Any, fractional: Any = False) -> Counts:
@@ -29,6 +29,17 @@ def row_kinds(matrix: Any, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]
 
     counts, others = _open(matrix, as_signs).reduce(tally).cells.values()
     return (counts > 0) & (others == 0), others > 0
+
+
+def values_in(rows: Any) -> sparse.csr_array:
+    """Bring a few rows of any matrix into memory, whatever their values."""
+    return as_values(rows.compute() if hasattr(rows, "__dask_graph__") else rows)
+
+
+def fingerprint(matrix: Any) -> np.ndarray:
+    """Return a number for each row that any change of a value changes, whatever the container and the dtype."""
+    direction = np.random.default_rng(0).integers(2**62, size=matrix.shape[1])  # products wrap around, and stay exact
+    return _open(matrix, as_bits).reduce(lambda bits: Summary({"rows": bits @ direction}, {})).cells["rows"]
 
 
 def _open(matrix: Any, convert: Callable[..., sparse.csr_array]) -> Counts:

@@ -1,7 +1,5 @@
 """Fitting, as one function on arrays."""
 
-from zlib import crc32
-
 import numpy as np
 
 from .._base import _messages as messages
@@ -48,7 +46,6 @@ def fit_model(
         mean_capture = unit if as_fitted else scale.assumed_mean(fit.relative_capture / unit)
     molecules = statistics.histogram.gene_sums(len(statistics.mask))
     return fit.rescaled(unit, mean_capture).changed(
-        fit_id=np.full(len(totals), crc32(f"{type(fit).__name__} {totals.sum()} {totals @ totals}".encode())),
         share=np.where(statistics.mask, molecules / totals.sum(), np.nan),
         capture_scale=scale.kind,
         depth_floor=floor,

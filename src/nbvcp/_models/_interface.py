@@ -5,20 +5,22 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from zlib import crc32
 
 import numpy as np
 import pandas as pd
 from scipy import stats
-from scipy.special import expit, logit
 
-from .._base._fields import Columns, Record, reported, stored
-from .._counts import Statistics
+from .._base._fields import Columns, Record, private, reported, stored
+from .._counts import Statistics, even_slices
 from .._math._distribution import CountDistribution
 from ._capture import capture_beta
 from ._plan import Plan
 
 if TYPE_CHECKING:
     from .._svi._optimiser import Optimiser
+
+_CELLS_IN_CACHE = 32  # whose counts' distributions fit into the processor's cache
 
 
 class Labels(NamedTuple):
@@ -76,22 +78,16 @@ class Fit(Record, ABC):
 
     relative_capture: np.ndarray = stored("obs")  # 1 in the average cell, and never capped
     capture_sd: np.ndarray = stored("obs")
-    mass: np.ndarray = stored("obs")  # the sum over all genes of the cell's expected rates, given its counts
-    fit_id: np.ndarray = stored("obs")  # tells apart cells of different fits in a concatenated object
+    mass: np.ndarray = private("obs")  # the sum over all genes of the cell's expected rates, given its counts
     r: np.ndarray = stored("var")
     r_sd: np.ndarray = stored("var")
     mean: np.ndarray = stored("var")
     dispersion: np.ndarray = stored("var")  # the gene's own, whatever the model makes of `r`
     dispersion_sd: np.ndarray = stored("var")
     share: np.ndarray = stored("var")
-    p: Any = stored("uns")
-    p_sd: Any = stored("uns")
-    r_total: Any = stored("uns")  # over all fitted genes, whichever a slice has kept
-    expected_total: np.ndarray = stored("uns")  # likewise: the total count at a relative capture of 1
     mean_capture: float = stored("uns")
     capture_scale: str = stored("uns")
-    capture_prior: np.ndarray | None = stored("uns", optional=True)  # Beta; None if capture is constant
-    prior_scale: float = stored("uns")  # the mean capture at which that prior applied
+    fit_id: int = stored("uns")  # tells apart cells of different fits in a concatenated object
     depth_floor: float = stored("uns")
     n_cells: int = stored("uns")
     elbo: np.ndarray = stored("uns")
@@ -111,10 +107,6 @@ class Fit(Record, ABC):
     def distribution(self, cell: np.ndarray, gene: np.ndarray) -> CountDistribution:
         """Return the distribution of the counts at these indices, which broadcast as in `counts[cell, gene]`."""
 
-    @abstractmethod
-    def rates(self) -> CountDistribution:
-        """Return the distribution of all the counts under each gene's own dispersion, which is what denoising needs."""
-
     scores_are_bounds = False  # whether `log_predictive` is only a lower bound
 
     @abstractmethod
@@ -133,22 +125,27 @@ class Fit(Record, ABC):
     def compositions(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Return each gene's mean fraction and its concentration, by population. A single one is named ""."""
 
-    @abstractmethod
+    def rates(self) -> CountDistribution:
+        """Return the distribution of all the counts under each gene's own dispersion, which is what denoising needs."""
+        return self.of_all_counts()
+
     def representatives(self) -> Iterator[StandIns]:
-        """Cover every cell and gene once, for fast sums over the cells."""
+        """Cover every cell and gene once, for sums over the cells. By default each cell stands for itself."""
+        for rows in even_slices(len(self.mass), _CELLS_IN_CACHE):
+            cells = np.arange(rows.start, rows.stop)
+            yield StandIns(cells, np.eye(len(cells)), self.subset(cells).of_all_counts())
 
     def variables(self) -> dict[str, tuple[Any, dict[str, Any]]]:
         """Return each parameter's values, with its axes. Those other than "cell" and "gene" come with labels."""
-        return {
-            "p": (self.p, {"gene": None} if np.ndim(self.p) else {}),
-            "r": (self.r, {"gene": None}),
-            "capture": (self.capture, {"cell": None}),
-        }
+        return {"r": (self.r, {"gene": None}), "capture": (self.capture, {"cell": None})}
+
+    def prior_of_capture(self) -> Any:
+        """Return the prior on each cell's capture as a SciPy distribution, at the stored scale, if there is one."""
+        return None
 
     def marginals(self) -> Iterator[Marginal]:
         """Yield the posterior of each cell's capture. Models add their own parameters."""
-        if self.capture_prior is not None:
-            prior = stats.beta(*self.capture_prior, scale=self.mean_capture / self.prior_scale)
+        if (prior := self.prior_of_capture()) is not None:
             for cell, shapes in enumerate(zip(*capture_beta(self.capture, self.capture_cv), strict=True)):
                 yield Marginal("capture", {"": stats.beta(*shapes)}, prior.pdf, cell=cell)
 
@@ -163,11 +160,6 @@ class Fit(Record, ABC):
     @property
     def capture_cv(self) -> np.ndarray:
         return self.capture_sd / self.capture
-
-    @property
-    def theta(self) -> Any:
-        """The odds of a count's negative binomial at a relative capture of 1."""
-        return self.mean_capture * self.p / (1 - self.p)
 
     @property
     def fitted(self) -> np.ndarray:
@@ -185,18 +177,23 @@ class Fit(Record, ABC):
 
     def rescaled(self, unit: float, mean_capture: float) -> Self:
         """Call a relative capture of `unit` 1, and make it `mean_capture`. No count's distribution changes."""
-        p = expit(logit(self.p) + np.log(unit * self.mean_capture / mean_capture))
-        return self.changed(
-            p=p,
-            p_sd=self.p_sd * p * (1 - p) / (self.p * (1 - self.p)),
-            mean_capture=mean_capture,
-            prior_scale=self.prior_scale * unit,
-            expected_total=self.expected_total * unit,
-        ).with_capture(self.relative_capture / unit, self.capture_cv)
+        return self.changed(mean_capture=mean_capture).with_capture(self.relative_capture / unit, self.capture_cv)
+
+    def digest(self, *others: np.ndarray | int) -> int:
+        """Hash all that the fit holds besides its cells, and the `others`, to a number below 2³¹."""
+        shared = {name: getattr(self, name) for name, place in self.places() if not place.attribute.startswith("obs")}
+        return _checksum(shared | {str(i): other for i, other in enumerate(others)} | {"params": None}) % 2**31
 
     def by_block(self, function: Callable[..., Any]) -> tuple[Callable[..., Any], Columns]:
         """Prepare `function(block, fit, ...)` for a pass, in which the genes travel once and the cells by block."""
         return partial(_with_cells, function, self.subset(cells=slice(0))), self.columns("obs")
+
+
+def _checksum(value: Any) -> int:
+    if isinstance(value, dict):
+        value = [_checksum(value[name]) for name in sorted(value)]
+    array = np.asarray(value)
+    return crc32((array.astype(str) if array.dtype == object else array).tobytes())
 
 
 def _with_cells(function: Callable[..., Any], fit: Fit, block: Any, cells: Columns, *per_cell: Any) -> Any:

@@ -74,6 +74,11 @@ class Plan:
         return self.groupby or self.batch_key
 
     @property
+    def label_columns(self) -> list[str]:
+        """The columns that the model reads, however many."""
+        return [] if self.label_column is None else np.atleast_1d(self.label_column).tolist()
+
+    @property
     def label_argument(self) -> str:
         return "groupby" if self.batch_key is None else "batch_key"
 
@@ -86,4 +91,7 @@ class Plan:
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> "Plan":
         """Recover the choice of model from a stored fit."""
-        return cls(**{name: params[name] for name in cls.__dataclass_fields__.keys() - {"priors", "svi"} & set(params)})
+        chosen = {name: params[name] for name in cls.__dataclass_fields__.keys() - {"priors", "svi"} & set(params)}
+        return cls(
+            **{name: np.asarray(value).tolist() for name, value in chosen.items()}
+        )  # files turn lists into arrays

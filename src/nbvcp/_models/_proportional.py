@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import stats
 from scipy.special import expit, logit
 
+from .._base._fields import stored
 from .._math._chebyshev import Chebyshev
 from .._math._distribution import CountDistribution, beta_with
 from ._capture import capture_beta
@@ -21,6 +22,18 @@ _LEAST_SPREAD = 1e-4  # the squared coefficient of variation of capture, where n
 class Proportional(Fit):
     """A model in which a count's mean is its cell's capture times a profile of the genes."""
 
+    p: Any = stored("uns")  # one number, or one for each gene
+    p_sd: Any = stored("uns")
+    r_total: Any = stored("uns")  # over all fitted genes, whichever a slice has kept; for groups, one each
+    expected_total: np.ndarray = stored("uns")  # likewise: the total count at a relative capture of 1
+    capture_prior: np.ndarray | None = stored("uns", optional=True)  # Beta; None if capture is constant
+    prior_scale: float = stored("uns")  # the mean capture at which that prior applied
+
+    @property
+    def theta(self) -> Any:
+        """The odds of a count's negative binomial at a relative capture of 1."""
+        return self.mean_capture * self.p / (1 - self.p)
+
     @property
     def kinds(self) -> np.ndarray:
         """The number of each cell's profile."""
@@ -30,15 +43,28 @@ class Proportional(Fit):
         return CountDistribution(1 / self.dispersion, np.outer(self.relative_capture, self.mean * self.dispersion))
 
     def representatives(self) -> Iterator[StandIns]:
-        """Interpolate in log capture."""
-        for kind in np.unique(kinds := self.kinds):
-            alike = np.flatnonzero(kinds == kind)
-            for cells in np.array_split(alike, -(-len(alike) // _CELLS_AT_ONCE)):
-                x = np.log(self.relative_capture[cells])
-                grid = Chebyshev.spanning(x)
-                nodes, weights = (x, np.eye(len(x))) if len(x) <= grid.size else (grid.nodes, grid.weights(x))
-                stand_ins = self.subset(cells[: len(nodes)]).with_capture(np.exp(nodes), 0)
-                yield StandIns(cells, weights, stand_ins.of_all_counts())
+        return interpolated(self, self.kinds)
+
+    def rescaled(self, unit: float, mean_capture: float) -> Self:
+        p = expit(logit(self.p) + np.log(unit * self.mean_capture / mean_capture))
+        return (
+            super()
+            .rescaled(unit, mean_capture)
+            .changed(
+                p=p,
+                p_sd=self.p_sd * p * (1 - p) / (self.p * (1 - self.p)),
+                prior_scale=self.prior_scale * unit,
+                expected_total=self.expected_total * unit,
+            )
+        )
+
+    def variables(self) -> dict[str, tuple[Any, dict[str, Any]]]:
+        return {"p": (self.p, {"gene": None} if np.ndim(self.p) else {})} | super().variables()
+
+    def prior_of_capture(self) -> Any:
+        if self.capture_prior is None:
+            return None
+        return stats.beta(*self.capture_prior, scale=self.mean_capture / self.prior_scale)
 
     def population_prior(self, n_kinds: int = 1) -> np.ndarray | None:
         """Return the Beta distribution that each kind's captures seem to come from, at the prior's scale: 2 × kinds.
@@ -70,3 +96,15 @@ class Proportional(Fit):
     def marginal_of_r(self, gene: int, posteriors: dict[str, object]) -> Marginal:
         shape, rate = self.params["priors"]["r"]
         return Marginal("r", posteriors, stats.gamma(shape, scale=1 / rate).pdf, gene=gene)
+
+
+def interpolated(fit: Fit, kinds: np.ndarray) -> Iterator[StandIns]:
+    """Let a few values of log capture stand for all the cells of each kind."""
+    for kind in np.unique(kinds):
+        alike = np.flatnonzero(kinds == kind)
+        for cells in np.array_split(alike, -(-len(alike) // _CELLS_AT_ONCE)):
+            x = np.log(fit.relative_capture[cells])
+            grid = Chebyshev.spanning(x)
+            nodes, weights = (x, np.eye(len(x))) if len(x) <= grid.size else (grid.nodes, grid.weights(x))
+            stand_ins = fit.subset(cells[: len(nodes)]).with_capture(np.exp(nodes), 0)
+            yield StandIns(cells, weights, stand_ins.of_all_counts())

@@ -10,14 +10,14 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from .._base._fields import Record, stored
+from .._base._fields import Record, private, stored
 from .._counts import Statistics
 from ._resampling import draw_seeds
 
-# A spot check is a 32-bit ID and the low bits of a count. Together they survive the float64 of an outer join.
+# A spot check is a 32-bit ID and the low bits of a count. Together they are exact in a float64.
 _COUNT_RANGE = 2**20
 MIXED_GENES = -1  # the `gene_set` of samples that were summed over different genes and then joined
-_MOST_MOLECULES = 0.9
+_MOST_MOLECULES = 0.9  # of their totals, that such samples may have left for the old totals to be the better ones
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,10 +29,10 @@ class Depth(Record):
     estimated: bool = False  # whether the totals were scaled up for genes that the matrix never had
     total: np.ndarray = stored("obs")
     reference: np.ndarray = stored("obs", "{key}_reference_depth")
-    spot_check: np.ndarray = stored("obs", "_{key}_check", optional=True)
-    gene_id: np.ndarray = stored("var", "_{key}_gene_id", optional=True)  # 0 for features that were not summed
-    seed: np.ndarray = stored("obs", optional=True)  # with `gene_seed`, it decides each draw of `resampled`
-    gene_seed: np.ndarray = stored("var", "{key}_seed", optional=True)
+    spot_check: np.ndarray = private("obs")
+    gene_id: np.ndarray = private("var", optional=True)  # 0 for features that were not summed
+    seed: np.ndarray = private("obs", optional=True)  # with `gene_seed`, it decides each draw of `resampled`
+    gene_seed: np.ndarray = private("var", optional=True)
 
     @classmethod
     def of(cls, statistics: Statistics, layer: str | None, gene_id: np.ndarray) -> Self:
@@ -67,19 +67,20 @@ class Depth(Record):
         usable = np.flatnonzero(self.genes & ~pd.Index(self.gene_id).duplicated(keep=False))
         return np.append(usable, -1)[pd.Index(self.gene_id[usable]).get_indexer(self.spot_check // _COUNT_RANGE)]
 
-    def describes(self, statistics: Statistics, columns: np.ndarray | int) -> bool:
+    def describes(self, statistics: Statistics) -> bool:
         """Tell whether a pass that looked up the `checked_columns` has found the counts that were recorded."""
-        spots = (columns < 0) | (statistics.looked_up % _COUNT_RANGE == self.spot_check % _COUNT_RANGE)
+        spots = (self.checked_columns() < 0) | (statistics.looked_up % _COUNT_RANGE == self.spot_check % _COUNT_RANGE)
         totals = statistics.totals == self.total if self.has_all_genes else statistics.totals <= self.total
         if self.gene_set == MIXED_GENES:
             # Totals over the genes that all samples share compare best, unless every sample has lost many since.
             totals &= np.percentile(statistics.totals / np.maximum(self.total, 1), 99) < _MOST_MOLECULES
         return bool((spots & totals).all())
 
-    def without(self, narrower: "Depth", totals: np.ndarray) -> "Depth":
-        """Leave out the genes that `narrower` does, but keep those that were dropped. `totals` are of all at hand."""
-        gene_set = MIXED_GENES if self.gene_set == MIXED_GENES else self.gene_set - self.gene_id[~narrower.genes].sum()
-        return narrower.changed(total=narrower.total + self.total - totals, gene_set=int(gene_set))
+    def with_dropped(self, record: "Depth", at_hand: np.ndarray) -> Self:
+        """Add the genes that were dropped since an earlier record, whose other genes have the totals `at_hand`."""
+        dropped_genes = record.gene_set - gene_set(record.gene_id)
+        all_genes = MIXED_GENES if record.gene_set == MIXED_GENES else self.gene_set + dropped_genes
+        return self.changed(total=self.total + record.total - at_hand, gene_set=all_genes)
 
 
 def gene_ids(names: pd.Index, mask: np.ndarray) -> np.ndarray:

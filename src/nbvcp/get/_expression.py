@@ -8,8 +8,8 @@ from scipy import stats
 from .._analysis._dense import bounds, draws
 from .._analysis._layers import OUTPUTS, build_layer
 from .._anndata import _reading as read
-from .._anndata._depths import recorded_counts
-from .._anndata._store import read_fit
+from .._anndata._depths import fitted_counts
+from .._anndata._store import read_fit, read_stored
 from .._base._checks import Seed, one_of, positive, whole
 from .._base._docs import documented
 from .._base._memory import require_memory
@@ -70,9 +70,12 @@ def expression(
     else:
         copies = 0
     rows, columns = read.positions(adata, "obs", cells), read.positions(adata, "var", genes)
-    whole_fit, depth = read_fit(adata, key)
+    stored = read_stored(adata, key)
+    whole_fit, depth = stored.fitted()
     require_memory((4 + 32 * copies) * len(rows) * len(columns), "This table", "Choose fewer `genes` or `cells`.")
-    block, fit = recorded_counts(adata, depth, layer).counts.take(rows, columns), whole_fit.subset(rows, columns)
+    statistics, _ = fitted_counts(stored, layer)
+    block = statistics.counts.take(rows, columns)
+    fit = whole_fit.subset(rows, columns)
     cell_names, gene_names = read.names(adata, "obs")[rows], read.names(adata, "var")[columns]
 
     def frame(values: np.ndarray, index: pd.Index = cell_names) -> pd.DataFrame:

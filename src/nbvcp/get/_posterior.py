@@ -6,8 +6,8 @@ import numpy as np
 from anndata import AnnData
 
 from .._anndata import _reading as read
-from .._anndata._depths import recorded_counts
-from .._anndata._store import read_fit
+from .._anndata._depths import fitted_counts
+from .._anndata._store import read_stored
 from .._base._checks import Seed, whole
 from .._base._docs import documented
 from .._base._memory import require_memory
@@ -46,8 +46,9 @@ def posterior(
 
     Returns
     -------
-    A tree whose `posterior` has `p`, `r`, `capture` and, by model, `gate`, over the coordinates `gene`, `cell` and
-    `group`. With `predictive`, `posterior_predictive` and `observed_data` each have `counts`.
+    A tree whose `posterior` has `r`, `capture` and, by model, `p`, `gate`, `factors` and `loadings`, over the
+    coordinates `gene`, `cell`, `group` and `factor`. With `predictive`, `posterior_predictive` and `observed_data`
+    each have `counts`.
 
     Examples
     --------
@@ -62,7 +63,8 @@ def posterior(
     except ImportError as error:
         raise ImportError("`nv.get.posterior` needs ArviZ: install nbvcp with its `arviz` extra.") from error
 
-    whole_fit, depth = read_fit(adata, key)
+    stored = read_stored(adata, key)
+    whole_fit, _ = stored.fitted()
     rows, columns = read.positions(adata, "obs", cells), read.positions(adata, "var", genes)
     if not len(columns := columns[whole_fit.fitted[columns]]):
         raise ValueError("None of these genes is in the fit.")
@@ -79,7 +81,8 @@ def posterior(
     chains = {name: np.reshape(draws, (_CHAINS, n_draws, *np.shape(draws[0]))) for name, draws in drawn.items()}
     groups = {"posterior": {name: chains[name] for name in variables}}
     if predictive:
-        groups["observed_data"] = {"counts": recorded_counts(adata, depth, layer).counts.take(rows, columns).toarray()}
+        statistics, _ = fitted_counts(stored, layer)
+        groups["observed_data"] = {"counts": statistics.counts.take(rows, columns).toarray()}
         groups["posterior_predictive"] = {"counts": chains["counts"]}
     coords = {axis: labels for _, axes in variables.values() for axis, labels in axes.items()}
     return from_dict(

@@ -8,8 +8,9 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._anndata import _reading as read
-from .._anndata._depths import depth_of_x, measure, read_depth, recorded_layer
-from .._anndata._locating import counts_layer
+from .._anndata._depths import measure
+from .._anndata._locating import counts_layer, homes_of
+from .._anndata._store import read_stored
 from .._base._docs import documented
 from .._counts import Summary, with_values
 from .._normalise._reference import default_reference_depth, depth_floor
@@ -51,9 +52,14 @@ def summary(
     >>> int(nv.get.summary(nv.datasets.pbmc(), "label").loc["CD19+ B", "cells"])
     95
     """
-    layer = counts_layer(adata, layer)
-    stored, (codes, names) = read_depth(adata, key) or depth_of_x(adata), read.group_labels(adata, groupby)
-    statistics, depth, _ = measure(adata, recorded_layer(adata, stored, layer) if stored else layer, None, stored)
+    stored = read_stored(adata, key)
+    codes, names = read.group_labels(adata, groupby)
+    record = stored.depth or next(iter(stored.known_depths), None)
+    if stored.fit and record and layer is None:
+        layer = next(homes_of(stored, record), None)
+    else:
+        layer = counts_layer(stored, layer)
+    statistics, depth, _ = measure(stored, layer, record.genes, records=[record]) if record else measure(stored, layer)
     depth = depth.at(default_reference_depth(depth.total)) if depth.reference is None else depth
     genes, real = (
         statistics.reduce(partial(_detected, depth.genes)).cells["genes"],

@@ -4,7 +4,6 @@ import numpy as np
 from anndata import AnnData
 from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
-from scipy import stats
 
 from .._anndata import _reading as read
 from .._anndata._sample import some
@@ -68,9 +67,10 @@ def _draw_points(fit: Fit, totals: np.ndarray, labels: Labels, ax: Axes | None) 
         outline = margin.stairs(cells / np.maximum(cells.sum(), 1), edges, orientation="horizontal", **look)
         handles.append(outline if name else dots)
         captions.append(name or "posterior mean")
-    if fit.capture_prior is not None:
-        prior = np.diff(stats.beta.cdf(edges * unit * fit.prior_scale / fit.mean_capture, *fit.capture_prior))
-        handles += margin.plot(prior, np.sqrt(edges[1:] * edges[:-1]), "--", color="black", linewidth=1)
+    if (prior := fit.prior_of_capture()) is not None:
+        handles += margin.plot(
+            np.diff(prior.cdf(edges * unit)), np.sqrt(edges[1:] * edges[:-1]), "--", color="black", linewidth=1
+        )
         captions.append("prior")
     ax.set(xscale="log", yscale="log", xlabel="total UMIs", ylabel=axis_label, ylim=edges[[0, -1]])
     style.plain_log_ticks(ax.xaxis, ax.yaxis)

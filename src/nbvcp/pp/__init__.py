@@ -1,7 +1,8 @@
-"""Steps that need no fit."""
+"""Steps that write `X` or layers, without fitting a model."""
 
+from ._add_layers import add_layers
 from ._normalize import normalize
 from ._round_counts import round_counts
 from ._thin import split, thin
 
-__all__ = ["normalize", "round_counts", "split", "thin"]
+__all__ = ["add_layers", "normalize", "round_counts", "split", "thin"]

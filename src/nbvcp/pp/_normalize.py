@@ -6,16 +6,18 @@ import numpy as np
 from anndata import AnnData
 
 from .._anndata import _reading as read
-from .._anndata._commit import Key, X, check_target, writable
-from .._anndata._depths import depth_values, measure
-from .._anndata._ledger import Ledger
-from .._anndata._locating import counts_layer, normalising_keys
-from .._anndata._replacing import home_for_x
-from .._anndata._schema import X_UNITS, has_fit, layer_keys
-from .._anndata._store import NoFitError, read_fit
+from .._anndata._commit import Key, writable
+from .._anndata._depths import Measured, measure
+from .._anndata._ledger import write_entry
+from .._anndata._locating import counts_layer
+from .._anndata._replacing import home_for_x, new_x
+from .._anndata._schema import Normalised, is_fit, layer_key
+from .._anndata._store import Stored, check_writable, depth_values, layer_values, read_stored
 from .._base import _messages as messages
 from .._base._checks import positive
 from .._base._docs import documented
+from .._counts import Counts
+from .._normalise._depth import Depth
 from .._normalise._layers import SPARSE, sparse_output
 from .._normalise._reference import default_reference_depth, review_reference
 
@@ -57,6 +59,8 @@ def normalize(
         The log counts, sparse.
     `layers["counts"]`
         The counts that `X` held, where all functions find them. Different data under that name are never overwritten.
+    `layers["previous_X"]`
+        Only if `X` held other values that nbvcp did not write, such as scaled ones, and no layer has them.
     `obs["nbvcp_total"]`, `obs["nbvcp_reference_depth"]`, `obs["nbvcp_X_reference_depth"]`
         Each cell's total, and the reference. The last column outlasts later fits.
     `uns["log1p"]`
@@ -70,53 +74,55 @@ def normalize(
     >>> adata.X.dtype, adata.layers["counts"].dtype
     (dtype('float32'), dtype('int32'))
     """
-    layer, key = counts_layer(adata, layer), key_added
     reference = None if reference_depth is None else positive(reference_depth, "reference_depth")
-    check_target(adata, key)
+    stored = read_stored(adata, key_added)
     if adata.isbacked:
         raise ValueError("`X` of a backed object cannot be replaced: use `read_lazy` or `.to_memory()`.")
-    ledger = Ledger(adata)
-    if ("layers", layer) in ledger.owned(key):
-        raise ValueError(f"The counts in layer {layer!r} would be overwritten: choose another `key_added`.")
+    layer = counts_layer(stored, layer)
+    check_writable(stored, [Depth, Normalised], [], layer, copy=copy)
+
     start = messages.info(f"normalising {adata.n_obs:,} cells")
-    try:
-        fit, of_fit = read_fit(adata, key)
-    except NoFitError:
-        fit, of_fit = None, None
-    statistics, depth, as_fitted = measure(adata, layer, read.gene_mask(adata, mask_var), of_fit)
-    if reference is None and as_fitted and fit and fit.n_cells == adata.n_obs:
+    statistics, depth, as_fitted = _measure(stored, layer, read.gene_mask(adata, mask_var))
+    if reference is None and as_fitted and stored.fit and stored.fit.n_cells == adata.n_obs:
         reference = depth.reference[0]
-    depth = depth.at(reference or default_reference_depth(depth.total))
-    home, units = home_for_x(adata, layer, ~depth.genes), review_reference(depth.total, depth.reference[0])
+    home = home_for_x(stored, layer, ~depth.genes)
+    depth = depth.at(reference or default_reference_depth(depth.total)).changed(layer=layer or home)
+    units = review_reference(depth.total, depth.reference[0])
+    of_x, others = new_x(stored, sparse_output("log1p", statistics.counts, depth), depth)
+    values = of_x | _in_step_with_x(stored, statistics.counts, depth, as_fitted=as_fitted)
 
-    renewed = {
-        name: entry for name, entry in zip(SPARSE, layer_keys(key, SPARSE), strict=True) if entry in ledger.owned(key)
-    }
-    if of_fit and as_fitted:
-        renewed = {} if np.array_equal(depth.reference, of_fit.reference) else renewed
-    else:
-        depth = depth.seeded(np.random.default_rng(0)) if renewed else depth.changed(seed=None, gene_seed=None)
-    values: dict[Key, Any] = {entry: sparse_output(name, statistics.counts, depth) for name, entry in renewed.items()}
-    if has_fit(adata, key):
-        if fit and not as_fitted:
-            messages.warn(
-                f"The fit under {key!r} is of other counts or genes. Its results stay, but it must be redone for use."
-            )
-        changed = {"reference_depth": float(depth.reference[0])} if as_fitted else {"outdated": True}
-        values["uns", key] = {**adata.uns[key], **changed}
-
-    for notes in ledger.notes.values():  # records of the counts in X follow them to their layer
-        notes.update({"layer": home} if home and notes.get("layer", "") is None else {})
-    # Later calls follow X's choice of genes, unless it only came from a fit's mask or a projection's reference.
-    own_choice = mask_var is not None or ((depth.genes == read.gene_expression(adata)).all() and not depth.estimated)
-    made_x = bool(own_choice or (as_fitted and ledger.notes.get(key, {}).get("made_x")))
-    values |= depth_values(ledger, key, depth.changed(layer=layer or home), made_x=made_x)
-    values["obs", key + X_UNITS], ledger.notes[key]["x_from"] = depth.reference, layer or home
-    others: dict[Key, Any] = {("obs", other + X_UNITS): None for other in normalising_keys(adata) if other != key}
-    others |= {X: sparse_output("log1p", statistics.counts, depth), ("uns", "log1p"): {"base": None}}
     target = writable(adata, copy=copy)
     if home and home not in target.layers:
         others["layers", home] = target.X
-    ledger.write(target, key, values, others)
-    messages.finished(start, f"X holds {units}, from layers[{layer or home!r}]")
+        messages.info(f"    what X held is now in layers[{home!r}]")
+    write_entry(target, stored.entry, values, others)
+    messages.finished(start, f"X holds {units}, from layers[{depth.layer!r}]")
     return target if copy else None
+
+
+def _measure(stored: Stored, layer: str | None, mask: np.ndarray | None) -> Measured:
+    """Keep a fit's genes and totals where they apply. The result is `unchanged` only then."""
+    if stored.fit and stored.depth and (mask is None or np.array_equal(mask, stored.depth.genes)):
+        return measure(stored, layer, stored.depth.genes, records=[stored.depth])
+    return measure(stored, layer, mask)._replace(unchanged=False)
+
+
+def _in_step_with_x(stored: Stored, counts: Counts, depth: Depth, *, as_fitted: bool) -> dict[Key, Any]:
+    """Return the new record of depth, and what must change with it: an earlier fit's sparse layers and its `uns`."""
+    key = stored.key
+    outputs = [output for output in SPARSE if layer_key(key, output) in stored.entry.owned]
+    if not as_fitted:
+        depth = depth.seeded(np.random.default_rng(0))
+    elif stored.depth and np.array_equal(depth.reference, stored.depth.reference):
+        outputs = []
+    layers = {output: sparse_output(output, counts, depth) for output in outputs}
+    values = depth_values(depth, key) | layer_values(key, layers)
+
+    uns = stored.entry.values.get(("uns", key), {})
+    if is_fit(uns):
+        values["uns", key] = uns | ({"reference_depth": float(depth.reference[0])} if as_fitted else {"outdated": True})
+    if stored.fit and not as_fitted:
+        messages.warn(
+            f"The fit under {key!r} is of other counts or genes. Its results stay, but it must be redone for use."
+        )
+    return values

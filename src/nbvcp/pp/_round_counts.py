@@ -7,7 +7,8 @@ import numpy as np
 from anndata import AnnData
 
 from .._anndata._commit import X, check_target, commit, writable
-from .._anndata._locating import counts_layer, reading_counts
+from .._anndata._locating import is_transformed, reading_counts
+from .._anndata._store import read_stored
 from .._base import _messages as messages
 from .._base._checks import Seed
 from .._base._docs import documented
@@ -26,7 +27,7 @@ def round_counts(
     Parameters
     ----------
     adata
-        Estimated UMI counts. They must not be normalised.
+        Estimated UMI counts. Values that look normalised or log-transformed are refused.
     layer
         The layer to round, if not `X`.
     key_added
@@ -46,7 +47,8 @@ def round_counts(
     >>> round(float(adata.X.sum() / adata.layers["unrounded"].sum()), 2)
     1.0
     """
-    if counts_layer(adata, layer) != layer or (layer is None and "log1p" in adata.uns):
+    stored = read_stored(adata)
+    if layer is None and stored.x is None and "log1p" in adata.uns:  # after `normalize`, the values can tell
         raise ValueError('`X` is marked as log-transformed, in `uns["log1p"]`: pass the `layer` of estimated counts.')
     check_target(adata, key_added, copy=copy)
     if key_added in adata.layers:
@@ -56,6 +58,12 @@ def round_counts(
     start = messages.info(f"rounding the counts of {adata.n_obs:,} cells")
     with reading_counts(adata, layer, fractional=True) as counts:
         totals = scan(counts, np.ones(adata.n_vars, dtype=bool)).totals
+    if is_transformed(stored, layer, totals):
+        matrix = "`X`" if layer is None else f"`layers[{layer!r}]`"
+        raise ValueError(
+            f"{matrix} looks normalised or log-transformed, and rounding cannot bring the counts back: pass the "
+            "`layer` of estimated counts."
+        )
     cell_seed, gene_seed = draw_seeds(np.random.default_rng(rng), totals, adata.n_vars, "round")
     rounded = counts.sparse_layer(partial(round_at_random, gene_seed=gene_seed), cell_seed, dtype=np.int32)
     target = writable(adata, copy=copy)

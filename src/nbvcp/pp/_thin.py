@@ -1,6 +1,7 @@
 """Thinning and splitting counts."""
 
 from collections.abc import Sequence
+from datetime import datetime
 from functools import partial
 from typing import Any, Literal
 
@@ -10,10 +11,11 @@ from anndata import AnnData
 
 from .._anndata import _reading as read
 from .._anndata._commit import check_target, writable
-from .._anndata._depths import recorded_counts, recorded_layer
-from .._anndata._ledger import Ledger
+from .._anndata._depths import fitted_counts
+from .._anndata._ledger import check_free, read_entry, write_entry
 from .._anndata._locating import counts_layer, reading_counts, refuse_half_filled
-from .._anndata._store import read_fit
+from .._anndata._schema import Entry
+from .._anndata._store import read_stored
 from .._base import _messages as messages
 from .._base._checks import Seed, one_of, probabilities
 from .._base._docs import documented
@@ -56,12 +58,13 @@ def thin(
     >>> round(float(adata.layers["thinned"].sum() / adata.X.sum()), 2)
     0.25
     """
-    layer = counts_layer(adata, layer)
+    layer = counts_layer(read_stored(adata), layer)
+    entry = read_entry(adata, f"{key_added}/thin")
     kept = probabilities(read.aligned(adata, "obs", capture, "capture"), adata.n_obs, "capture")
     start = messages.info(f"thinning {adata.n_obs:,} cells")
-    counts, cell_seed, gene_seed = _prepare(adata, layer, key_added, "thin", [key_added], rng, copy=copy)
+    counts, cell_seed, gene_seed = _prepare(adata, layer, entry, key_added, [key_added], rng, copy=copy)
     thinned = counts.sparse_layer(partial(resample, gene_seed=gene_seed), kept, cell_seed, dtype=np.int32)
-    return _write(adata, f"{key_added}/thin", {key_added: thinned}, copy=copy, start=start)
+    return _write(adata, entry, {key_added: thinned}, copy=copy, start=start)
 
 
 @documented
@@ -110,19 +113,23 @@ def split(
     shares = np.asarray(fractions, dtype=float)
     if shares.ndim != 1 or len(shares) < 2 or not (shares > 0).all() or not np.isclose(shares.sum(), 1):
         raise ValueError(f"`fractions` must be two or more positive numbers that sum to 1, not {fractions!r}.")
-    fit = None
-    if method != "binomial":
-        fit, depth = read_fit(adata, key)
-        recorded_counts(adata, depth, layer := recorded_layer(adata, depth, layer))
-    layer, names = counts_layer(adata, layer), [f"{key_added}_{fold}" for fold in range(len(shares))]
+    stored = read_stored(adata, key)
+    if method == "binomial":
+        fit = None
+        layer = counts_layer(stored, layer)
+    else:
+        fit, _ = stored.fitted()
+        _, layer = fitted_counts(stored, layer)
+    entry = read_entry(adata, f"{key_added}/split")
+    names = [f"{key_added}_{fold}" for fold in range(len(shares))]
     start = messages.info(f"splitting {adata.n_obs:,} cells")
-    counts, cell_seed, gene_seed = _prepare(adata, layer, key_added, "split", names, rng, copy=copy)
+    counts, cell_seed, gene_seed = _prepare(adata, layer, entry, key_added, names, rng, copy=copy)
     folds = {}
     for fold, name in enumerate(names):
         draw = partial(deal, gene_seed=gene_seed, shares=shares, fold=fold)
         work = (draw,) if fit is None else fit.by_block(partial(_with_fitted_r, draw))
         folds[name] = counts.sparse_layer(*work, cell_seed, dtype=np.int32)
-    return _write(adata, f"{key_added}/split", folds, copy=copy, start=start)
+    return _write(adata, entry, folds, copy=copy, start=start)
 
 
 def _with_fitted_r(draw: Any, block: Any, fit: Fit, cell_seed: np.ndarray) -> np.ndarray:
@@ -130,23 +137,25 @@ def _with_fitted_r(draw: Any, block: Any, fit: Fit, cell_seed: np.ndarray) -> np
 
 
 def _prepare(
-    adata: AnnData, layer: str | None, key: str, tool: str, names: list[str], rng: Seed, *, copy: bool
+    adata: AnnData, layer: str | None, entry: Entry, key: str, names: list[str], rng: Seed, *, copy: bool
 ) -> tuple[Counts, np.ndarray, np.ndarray]:
     """Check the layers to be written and the counts, and draw the cells' and the genes' seeds."""
     check_target(adata, key, copy=copy)
-    ledger, keys = Ledger(adata), {("layers", name) for name in names}
-    if "counts" in names or ("layers", layer) in keys | ledger.owned(f"{key}/{tool}"):
+    keys = {("layers", name) for name in names}
+    if "counts" in names or ("layers", layer) in keys | entry.owned:
         raise ValueError(f"The counts in layer {layer or 'counts'!r} would be overwritten: choose another `key_added`.")
-    ledger.check(f"{key}/{tool}", keys)
+    check_free(adata, entry, keys)
     with reading_counts(adata, layer) as counts:
         totals = scan(counts, np.ones(adata.n_vars, dtype=bool)).totals
     if layer is not None and not totals.all():
         refuse_half_filled(adata, layer)
+    tool = entry.owner.rpartition("/")[2]
     return counts, *draw_seeds(np.random.default_rng(rng), totals, adata.n_vars, tool)
 
 
-def _write(adata: AnnData, owner: str, layers: dict[str, Any], *, copy: bool, start: Any) -> AnnData | None:
-    ledger, target = Ledger(adata), writable(adata, copy=copy)
-    values = dict.fromkeys(ledger.owned(owner)) | {("layers", name): layer for name, layer in layers.items()}
-    messages.finished(start, f"added{ledger.write(target, owner, values)}")
+def _write(adata: AnnData, entry: Entry, layers: dict[str, Any], *, copy: bool, start: datetime) -> AnnData | None:
+    earlier = dict.fromkeys(key for key in entry.owned if key[0] == "layers")
+    target = writable(adata, copy=copy)
+    added = write_entry(target, entry, earlier | {("layers", name): layer for name, layer in layers.items()})
+    messages.finished(start, f"added{added}")
     return target if copy else None

@@ -9,8 +9,9 @@ from anndata import AnnData
 
 from .._analysis._comparison import held_out_scores
 from .._anndata import _reading as read
-from .._anndata._depths import depth_of_x, measure
+from .._anndata._depths import measure
 from .._anndata._locating import counts_layer
+from .._anndata._store import read_stored
 from .._base import _messages as messages
 from .._base._checks import Seed, positive, whole
 from .._models import Plan
@@ -79,10 +80,12 @@ def compare(
     plans = {name: _plan(name, arguments) for name, arguments in models.items()}
     if positive(held_out, "held_out") >= 1:
         raise ValueError("`held_out` must be a share below 1.")
-    layer, generator = counts_layer(adata, layer), np.random.default_rng(rng)
+    stored = read_stored(adata)
+    layer = counts_layer(stored, layer)
+    generator = np.random.default_rng(rng)
     labels = {name: read.group_labels(adata, plan.label_column, plan.label_argument) for name, plan in plans.items()}
     start = messages.info(f"comparing {len(plans)} models")
-    statistics, depth, _ = measure(adata, layer, read.gene_mask(adata, mask_var), depth_of_x(adata))
+    statistics, depth, _ = measure(stored, layer, read.gene_mask(adata, mask_var))
     real = np.flatnonzero((depth.total >= depth_floor(depth.total)) & (statistics.totals > 0))
     rows = np.sort(generator.permutation(real)[: whole(max_cells, "max_cells")])
     testing = generator.permutation(len(rows)) < held_out * len(rows)

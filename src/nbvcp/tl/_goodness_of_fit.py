@@ -4,10 +4,10 @@ from anndata import AnnData
 
 from .._analysis._goodness import goodness
 from .._anndata._commit import check_target, writable
-from .._anndata._depths import recorded_counts
-from .._anndata._ledger import Ledger
+from .._anndata._depths import fitted_counts
+from .._anndata._ledger import write_entry
 from .._anndata._schema import values_of
-from .._anndata._store import read_fit
+from .._anndata._store import read_stored
 from .._base import _messages as messages
 from .._base._docs import documented
 
@@ -51,11 +51,13 @@ def goodness_of_fit(
     >>> int((adata.var["nbvcp_misfit_fdr"] < 0.05).sum())
     0
     """
-    fit, depth = read_fit(adata, key)
+    stored = read_stored(adata, key)
+    fit, depth = stored.fitted()
     check_target(adata, key, copy=copy)
     start = messages.info("scoring goodness of fit")
-    result = goodness(recorded_counts(adata, depth, layer).counts, fit, depth.total >= fit.depth_floor)
+    statistics, _ = fitted_counts(stored, layer)
+    result = goodness(statistics.counts, fit, depth.total >= fit.depth_floor)
     target = writable(adata, copy=copy)
-    added = Ledger(target).write(target, key, values_of(result, key))
+    added = write_entry(target, stored.entry, values_of(result, key))
     messages.finished(start, f"{(result.misfit_fdr < 0.05).sum():,} genes misfit at 5% FDR; added{added}")
     return target if copy else None

@@ -8,15 +8,16 @@ from anndata import AnnData
 
 from .._analysis._layers import plan_layers
 from .._anndata import _reading as read
-from .._anndata._depths import depth_of_x, measure
-from .._anndata._locating import counts_layer, matrix_of, mixed_references
-from .._anndata._store import check_fit_target
+from .._anndata._depths import measure
+from .._anndata._locating import counts_layer, matrix_of
+from .._anndata._store import Stored, check_writable, mixed_references, read_stored
 from .._base import _messages as messages
 from .._base._checks import Seed, positive
 from .._base._docs import documented
 from .._base._options import Priors, SVIOptions
 from .._counts import open_counts
 from .._models import Plan, Scale, fit_model, model_for
+from .._normalise._depth import Depth
 from .._normalise._reference import default_reference_depth
 from .._svi import refuse_forked
 from ._finish import finish
@@ -63,10 +64,10 @@ def nbvcp(
         With `n_factors`: a column of `obs` whose batches each get a bias for each gene, which the embedding leaves out.
     mask_var
         The genes to fit and to count in each cell's total, as a Boolean array, a Series or a column of `var`. By
-        default those that `X` was normalised with, or else all that `var["feature_types"]` calls gene expression.
+        default all that `var["feature_types"]` calls gene expression.
     outputs
         The layers to write: any of the sparse `"norm"`, `"log1p"`, `"resampled"` and `"resampled_log1p"`, and
-        the dense `"denoised"`, `"fractions"` and `"residuals"`.
+        the dense `"denoised"`, `"fractions"` and `"residuals"`. :func:`~nbvcp.pp.add_layers` adds more later.
     reference_depth
         The total, in UMIs, to which the sparse outputs bring every cell. By default one that 90% of cells reach,
         or that to which :func:`~nbvcp.pp.normalize` has brought `X`.
@@ -93,7 +94,8 @@ def nbvcp(
     rng
         Seeds `resampled`, the textbook route, a mixture's search and the factors' start. The default fit is not random.
     key_added
-        The prefix of all keys. An earlier fit under it is removed; keys that nbvcp did not write never are.
+        The prefix of all keys. An earlier fit under it is removed, though its embedding stays until another replaces
+        it. Keys that nbvcp did not write are never removed.
     {layer, copy}
 
     Returns
@@ -102,18 +104,20 @@ def nbvcp(
 
     `obs["nbvcp_capture"]`, `obs["nbvcp_capture_sd"]`, `obs["nbvcp_relative_capture"]`
         The posterior of capture.
-    `obs["nbvcp_total"]`, `obs["nbvcp_reference_depth"]`, `obs["nbvcp_seed"]`, `obs["nbvcp_fit_id"]`
-        What the sparse outputs are made from, and which fit they belong to.
+    `obs["nbvcp_total"]`, `obs["nbvcp_reference_depth"]`
+        What the sparse outputs are made from.
     `var["nbvcp_r"]`, `var["nbvcp_r_sd"]`, `var["nbvcp_dispersion"]`, `var["nbvcp_mean"]`
         The model's `r`, and the gene's own dispersion and mean count; NaN outside the fit.
-    `var["nbvcp_share"]`, `var["nbvcp_seed"]`
-        What projection and `resampled` need.
+    `var["nbvcp_share"]`
+        The gene's share of the fitted molecules.
     `obsm["X_nbvcp"]`, `obs["nbvcp_uncertainty"]`, `varm["nbvcp_loadings"]`, `var["nbvcp_has_loadings"]`
         With `n_factors`: the embedding, how far each cell may be off in it, and the genes' loadings.
     `layers["nbvcp_norm"]`, `layers["nbvcp_log1p"]`, ...
         One for each of `outputs`; lazy if the counts are on disk or in Dask.
     `uns["nbvcp"]`
         The arguments, `p`, the ELBO by step, whether the fit converged, and the kind of scale.
+    `obsm["_nbvcp"]`, `varm["_nbvcp"]`
+        Private values, which later calls need.
 
     Examples
     --------
@@ -136,24 +140,21 @@ def nbvcp(
         svi=svi,
     )
     reference = None if reference_depth is None else positive(reference_depth, "reference_depth")
-    layer, generator = counts_layer(adata, layer), np.random.default_rng(rng)
+    stored = read_stored(adata, key_added)
+    layer = counts_layer(stored, layer)
     names = plan_layers(outputs, open_counts(matrix_of(adata, layer)))
-    check_fit_target(adata, key_added, model_for(plan), names, layer, copy=copy)
-    mask, amounts = read.gene_mask(adata, mask_var), None if spike_ins is None else read.spike_amounts(adata, spike_ins)
+    check_writable(stored, [model_for(plan), Depth], names, layer, copy=copy)
+    amounts = None if spike_ins is None else read.spike_amounts(adata, spike_ins)
     scale = Scale(mean_capture, molecules_per_cell, amounts, plan.priors.capture)
-    if amounts is not None:
-        mask = read.gene_expression(adata) if mask is None else mask
-        mask = mask & np.isnan(amounts) if (mask & np.isnan(amounts)).any() else mask
+    mask = _genes(adata, mask_var, amounts)
     labels = read.group_labels(adata, plan.label_column, plan.label_argument)
 
     start = messages.info(f"fitting nbvcp to {adata.n_obs:,} cells")
-    statistics, depth, as_x = measured = measure(adata, layer, mask, depth_of_x(adata), histogram=True)
-    if as_x and np.ptp(depth.reference) == 0:  # a normalised X and the new layers should share their units
-        reference = reference or depth.reference[0]
-    elif layer is not None and (advice := mixed_references(adata, of_x=True)):
-        messages.warn(f"`X` stays as it is. {advice}")
-    depth = depth.at(reference or default_reference_depth(depth.total)).seeded(generator)
-    fit = fit_model(plan, statistics, statistics.totals if depth.estimated else depth.total, labels, scale, generator)
+    generator = np.random.default_rng(rng)
+    statistics, depth, _ = measure(stored, layer, mask, histogram=True)
+    of_x = _reference_of_x(stored, depth)
+    depth = depth.at(reference or of_x or default_reference_depth(depth.total)).seeded(generator)
+    fit = fit_model(plan, statistics, depth.total, labels, scale, generator)
     if not fit.converged:
         messages.warn(f"The fit did not converge in {len(fit.elbo):,} steps: raise `svi=nv.SVIOptions(max_steps=...)`.")
 
@@ -167,6 +168,28 @@ def nbvcp(
         "spike_ins": spike_ins,
         "rng": int(rng) if isinstance(rng, Integral) else None,
     }
-    inputs = [("obs", str(plan.label_column)), ("var", str(params["mask_var"])), ("var", str(spike_ins))]
-    fit, measured = fit.changed(params=params), measured._replace(depth=depth)
-    return finish(adata, key_added, fit, measured, copy=copy, start=start, inputs=inputs)
+    fit = fit.changed(params=params, fit_id=fit.digest(depth.gene_seed))
+    return finish(stored, fit, statistics.counts, depth, copy=copy, start=start)
+
+
+def _genes(adata: AnnData, mask_var: read.Mask, spike_ins: np.ndarray | None) -> np.ndarray | None:
+    """Return the genes to fit, which leave out spike-ins unless there is nothing else, or `None` for the default."""
+    mask = read.gene_mask(adata, mask_var)
+    if spike_ins is None:
+        return mask
+    mask = read.gene_expression(adata) if mask is None else mask
+    ordinary = mask & np.isnan(spike_ins)
+    return ordinary if ordinary.any() else mask
+
+
+def _reference_of_x(stored: Stored, depth: Depth) -> float | None:
+    """Return the reference depth of a normalised `X`, if the new layers can share its units."""
+    if stored.x is None or depth.layer is None:
+        return None
+    if np.ptp(stored.x.reference):
+        messages.warn(f"`X` stays as it is. {mixed_references(stored.adata, of_x=True)}")
+        return None
+    if not np.array_equal(stored.x.x_total, depth.total):
+        messages.info("    X was normalised with other counts or genes, so its units are not those of the layers")
+        return None
+    return float(stored.x.reference[0])

@@ -8,14 +8,14 @@ from anndata import AnnData
 
 from .._analysis._layers import plan_layers
 from .._anndata import _reading as read
-from .._anndata._depths import LEAST_SHARE, Measured, measure
+from .._anndata._depths import LEAST_SHARE, measure
 from .._anndata._locating import counts_layer, matrix_of
-from .._anndata._store import check_fit_target, read_fit
+from .._anndata._store import Stored, check_writable, read_fit, read_stored
 from .._base import _messages as messages
 from .._base._checks import Seed
 from .._base._docs import documented
-from .._counts import open_counts, scan
-from .._models import Plan
+from .._counts import Statistics, open_counts, scan
+from .._models import Fit, Plan
 from .._normalise._depth import MIXED_GENES, Depth, gene_ids, gene_set
 from ._finish import finish
 
@@ -37,6 +37,7 @@ def project(
 
     Genes are matched by name. Where the query lacks some, each cell's total is scaled up by the share of the
     reference's molecules that those genes hold. Genes that the reference lacks are normalised but not modelled.
+    If :func:`~nbvcp.pp.normalize` has written the query's `X`, that is brought to the fit's units too.
 
     Parameters
     ----------
@@ -73,49 +74,55 @@ def project(
     >>> query.obs["nbvcp_reference_depth"].unique()
     array([400.])
     """
-    (fit, of_fit), key_added, layer = read_fit(reference, key), key_added or key, counts_layer(query, layer)
-    names = plan_layers(
-        list(fit.params["outputs"]) if outputs is None else outputs, open_counts(matrix_of(query, layer))
-    )
-    check_fit_target(query, key_added, type(fit), names, layer, copy=copy)
-    params = fit.params | ({} if batch_key is None else {"batch_key": batch_key})
-    plan, gene_names = Plan.from_params(params), read.names(query, "var")
-    label_column = plan.label_column if batch_key or read.has(query, ("obs", str(plan.label_column))) else None
-    labels = read.group_labels(query, label_column, plan.label_argument)
-    source = _match(gene_names, read.names(reference, "var"))
+    fit, of_fit = read_fit(reference, key)
+    stored = read_stored(query, key_added or key)
+    layer = counts_layer(stored, layer)
+    outputs = fit.params["outputs"] if outputs is None else outputs
+    names = plan_layers(outputs, open_counts(matrix_of(query, layer)))
+    check_writable(stored, [type(fit), Depth], names, layer, copy=copy)
+    params = fit.params | {"layer": layer, "outputs": np.array(names, dtype=object)}
+    if batch_key is not None:
+        params["batch_key"] = batch_key
+    plan = Plan.from_params(params)
+    labelled = batch_key or all(read.has(query, ("obs", name)) for name in plan.label_columns)
+    labels = read.group_labels(query, plan.label_column if labelled else None, plan.label_argument)
+    source = _match(read.names(query, "var"), read.names(reference, "var"))
     mask = (source >= 0) & fit.fitted[source]
-    if not (share := fit.share[source[mask]].sum()):
+    fit = fit.subset(genes=source[mask]).spread(mask).changed(n_cells=query.n_obs, params=params)
+    if not np.nansum(fit.share):
         raise ValueError("The query shares no expressed gene with the reference. Has one symbols, and the other IDs?")
 
     start = messages.info(f"projecting {query.n_obs:,} cells")
-    # If the query has, or had, all the genes that the reference was summed over, its depths need no estimate.
-    own_genes = gene_set(gene_ids(gene_names, read.gene_expression(query))) == of_fit.gene_set
-    statistics, depth, _ = measure(query, layer, None if own_genes else mask, None, histogram=True)
-    if (statistics.mask != mask).any():
-        statistics = statistics._replace(mask=mask, totals=scan(statistics.counts, mask).totals)
-    if depth.gene_set != of_fit.gene_set or depth.gene_set == MIXED_GENES:
-        if share < LEAST_SHARE:
-            messages.warn(
-                f"The genes that both objects have hold only {share:.1%} of the fitted molecules, so depths are rough. "
-                "If either was cut to variable genes, use it as it was before."
-            )
-        depth = _scaled_up(depth, statistics.totals, share, of_fit)
+    statistics, depth = _depths(stored, layer, fit, of_fit.gene_set)
     depth = depth.at(of_fit.reference[0]).seeded(np.random.default_rng(rng))
     depth = depth.changed(gene_seed=np.where(source >= 0, of_fit.gene_seed[source], depth.gene_seed))
-
-    params |= {"layer": layer, "outputs": np.array(names, dtype=object)}
-    fit = fit.changed(fit_id=np.full(query.n_obs, fit.fit_id[0]), n_cells=query.n_obs, params=params)
-    placed = fit.subset(genes=source[mask]).spread(mask).place(statistics, depth.total, labels)
-    inputs = [("obs", str(label_column))]
-    return finish(query, key_added, placed, Measured(statistics, depth, False), copy=copy, start=start, inputs=inputs)
+    placed = fit.place(statistics, depth.total, labels)
+    if placed.digest() != fit.digest():  # with new batches, say, it is no longer the same model
+        placed = placed.changed(fit_id=placed.digest())
+    return finish(stored, placed, statistics.counts, depth, copy=copy, start=start, renew_x=True)
 
 
-def _scaled_up(depth: Depth, totals: np.ndarray, share: float, of_fit: Depth) -> Depth:
-    """Estimate the totals over all the reference's genes, from those over genes with this share of its molecules."""
-    scaled = np.round(totals / share).astype(np.int64)
-    if np.array_equal(scaled, depth.total):
-        return depth
-    return depth.changed(total=scaled, gene_set=of_fit.gene_set, estimated=True)
+def _depths(stored: Stored, layer: str | None, fit: Fit, fitted_set: int) -> tuple[Statistics, Depth]:
+    """Return the query's statistics over the fit's genes, and its totals over all that the reference summed."""
+    query, mask = stored.adata, fit.fitted
+    # If the query has, or had, all of those genes, its totals need no estimate.
+    has_all = gene_set(gene_ids(read.names(query, "var"), read.gene_expression(query))) == fitted_set
+    statistics, depth, _ = measure(stored, layer, None if has_all else mask, histogram=True)
+    if (statistics.mask != mask).any():
+        statistics = statistics._replace(mask=mask, totals=scan(statistics.counts, mask).totals)
+    if depth.gene_set == fitted_set != MIXED_GENES:
+        return statistics, depth
+
+    share = fit.share[mask].sum()
+    if share < LEAST_SHARE:
+        messages.warn(
+            f"The genes that both objects have hold only {share:.1%} of the fitted molecules, so depths are rough. "
+            "If either was cut to variable genes, use it as it was before."
+        )
+    scaled_up = np.round(statistics.totals / share).astype(np.int64)
+    if np.array_equal(scaled_up, depth.total):
+        return statistics, depth
+    return statistics, depth.changed(total=scaled_up, gene_set=fitted_set, estimated=True)
 
 
 def _match(query: pd.Index, reference: pd.Index) -> np.ndarray:

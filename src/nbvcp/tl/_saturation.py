@@ -8,8 +8,9 @@ from anndata import AnnData
 
 from .._analysis._saturation import LEAST_FACTOR, MOST_FACTOR, mean_genes
 from .._anndata import _reading as read
-from .._anndata._depths import depth_of_x, measure
+from .._anndata._depths import measure
 from .._anndata._locating import counts_layer
+from .._anndata._store import read_stored
 from .._base._docs import documented
 from .._normalise._reference import depth_floor
 
@@ -53,8 +54,9 @@ def saturation(
             f"`factors` must be numbers from {LEAST_FACTOR} to {MOST_FACTOR}, the range in which the prediction has "
             f"been validated; got {factors!r}."
         )
-    layer, (codes, names) = counts_layer(adata, layer), read.group_labels(adata, groupby)
-    statistics, depth, _ = measure(adata, layer, None, depth_of_x(adata))
+    stored = read_stored(adata)
+    codes, names = read.group_labels(adata, groupby)
+    statistics, depth, _ = measure(stored, counts_layer(stored, layer))
     real = _cells(depth.total)
     real |= (np.bincount(codes, real) == 0)[codes]  # a group of nothing else is described as it is
     table = pd.DataFrame(

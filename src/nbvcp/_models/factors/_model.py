@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
-from zlib import crc32
 
 import numpy as np
 import pandas as pd
@@ -17,8 +16,8 @@ from ..._math._chebyshev import Chebyshev
 from ..._math._distribution import CountDistribution, log_coefficient
 from ..._svi import import_jax
 from .._dispersion import own_parameters
-from .._interface import Labels, Marginal, Problem, StandIns
-from .._proportional import Proportional
+from .._interface import Fit, Labels, Marginal, Problem, StandIns
+from .._proportional import interpolated
 from ._embedding import Embedding
 from ._selection import select
 from ._state import Cells, Gaussian, Genes
@@ -29,16 +28,14 @@ _CELLS_AT_ONCE = 2048  # whose dense counts are held
 
 
 @dataclass(frozen=True, kw_only=True)
-class Factors(Proportional):
+class Factors(Fit):
     """Counts are negative binomial, with the mean capture × exp(intercept + factors · loadings + bias)."""
 
     coordinates: np.ndarray = stored("obsm", "X_{key}")
     uncertainty: np.ndarray = stored("obs")
     factors: np.ndarray = stored("obsm")
     factors_sd: np.ndarray = stored("obsm")
-    batch: Any = stored("obs", optional=True)  # categorical
-    p: Any = stored("var")
-    p_sd: Any = stored("var")
+    batch: pd.Categorical = stored("obs", optional=True, among="batches")
     intercept: np.ndarray = stored("var")
     intercept_sd: np.ndarray = stored("var")
     loadings: np.ndarray = stored("varm")
@@ -79,7 +76,6 @@ class Factors(Proportional):
         )
         intercept = np.where(w_sd[:, 0] > 0, w[:, 0], np.log(molecules / real.sum()))
         intercept_sd = np.where(w_sd[:, 0] > 0, w_sd[:, 0], np.sqrt(1 / molecules + dispersion / real.sum()))
-        p = 1 / (1 + np.exp(-intercept) / dispersion)
         fit = cls(
             r=1 / dispersion,
             r_sd=dispersion_sd / dispersion**2,
@@ -87,8 +83,6 @@ class Factors(Proportional):
             dispersion=dispersion,
             dispersion_sd=dispersion_sd,
             share=mean / mean_total,
-            p=p,
-            p_sd=p * (1 - p) * np.hypot(intercept_sd, dispersion_sd / dispersion),
             intercept=intercept,
             intercept_sd=intercept_sd,
             loadings=w[:, 1:],
@@ -97,11 +91,8 @@ class Factors(Proportional):
             batches=None if plan.batch_key is None else np.array(names, dtype=object),
             bias_sd=genes.b_prior_sd,
             embedding=Embedding.of(z, genes.w.mean, signal, cells.batch, len(names), rng)._asdict(),
-            r_total=float(np.nansum(1 / dispersion)),
-            expected_total=np.array([mean_total]),
             mean_total=mean_total,
             mean_capture=1.0,
-            prior_scale=1.0,
         )
         return fit._placed(statistics, totals, codes, optimiser.on_step)._by_strength(real)
 
@@ -117,10 +108,6 @@ class Factors(Proportional):
     @property
     def _map(self) -> Embedding:
         return Embedding(**self.embedding)
-
-    @property
-    def _batch_codes(self) -> np.ndarray:
-        return Labels(self.batch.codes, list(map(str, self.batch.categories))).among(self.batches, "batches")
 
     def _genes(self, *, own_dispersions: bool = False) -> Genes:
         loaded = self.has_loadings
@@ -156,8 +143,7 @@ class Factors(Proportional):
             cells = _cells(block, (totals[rows] + _PSEUDO_COUNT) / self.mean_total, codes[rows] - len(known))
             genes = self.changed(batch_bias=bias[:, -n_new:])._genes()
             bias[self.has_loadings, -n_new:], shifts[-n_new:] = fit_new_batches(cells, genes, self._map)
-        fit = self.changed(batches=batches, batch_bias=bias, embedding=self.embedding | {"shifts": shifts})
-        return fit.changed(fit_id=self.fit_id ^ crc32(shifts.tobytes())), codes  # it is no longer the same model
+        return self.changed(batches=batches, batch_bias=bias, embedding=self.embedding | {"shifts": shifts}), codes
 
     def _placed(self, statistics: Statistics, totals: np.ndarray, codes: np.ndarray, on_block: Any = None) -> Self:
         size, fit = (totals + _PSEUDO_COUNT) / self.mean_total, self.subset(cells=slice(0))
@@ -200,7 +186,7 @@ class Factors(Proportional):
         loaded = self.has_loadings
         effects = self.factors @ self.loadings[loaded].T
         if self.batch_bias is not None:
-            effects += self.batch_bias[loaded].T[self._batch_codes]
+            effects += self.batch_bias[loaded].T[self.batch.codes]
         elif self.batches is not None and len(self.batches) > 1:
             raise ValueError("The fit has lost its batches' biases, in `varm`: run `nv.tl.nbvcp` again.")
         # Genes without loadings all read one more column, of ones.
@@ -208,17 +194,13 @@ class Factors(Proportional):
         odds = self.relative_capture[cell] * (np.exp(self.intercept) / self.r)[gene] * folds[cell, column[gene]]
         return CountDistribution(self.r[gene], odds)
 
-    def rates(self) -> CountDistribution:
-        return self.of_all_counts()
-
     def representatives(self) -> Iterator[StandIns]:
         """Interpolate the genes without loadings. For the others, each cell stands for itself."""
-        loaded, n_cells = self.has_loadings, len(self.mass)
-        for stand_ins in Proportional.representatives(self.subset(genes=~loaded)):
+        loaded = self.has_loadings
+        for stand_ins in interpolated(self.subset(genes=~loaded), np.zeros(len(self.mass))):
             yield stand_ins._replace(genes=~loaded)
-        fit = self.subset(genes=loaded)
-        for cells in np.array_split(np.arange(n_cells), -(-n_cells // 32)):  # few, to stay in the cache
-            yield StandIns(cells, np.eye(len(cells)), fit.subset(cells).of_all_counts(), loaded)
+        for stand_ins in Fit.representatives(self.subset(genes=loaded)):
+            yield stand_ins._replace(genes=loaded)
 
     scores_are_bounds = True
 
@@ -248,8 +230,7 @@ class Factors(Proportional):
         for _ in range(n_draws):
             drawn = {name: rng.normal(getattr(self, name), getattr(self, f"{name}_sd")) for name in names}
             r, capture = rng.lognormal(np.log(self.r), self.r_sd / self.r), rng.lognormal(0, self.capture_cv)
-            p = 1 / (1 + r * self.mean_capture * np.exp(-drawn["intercept"]))
-            yield self.changed(**drawn, r=r, p=p, relative_capture=self.relative_capture * capture)
+            yield self.changed(**drawn, r=r, relative_capture=self.relative_capture * capture)
 
     def n_parameters(self) -> int:
         per_gene = self.loadings.shape[1] + (0 if self.batch_bias is None else self.batch_bias.shape[1] - 1)
@@ -260,7 +241,7 @@ class Factors(Proportional):
         some = self.subset(np.argsort(self.relative_capture < 0.1, kind="stable")[:_CELLS_AT_ONCE], self.has_loadings)
         rates = some.of_all_counts().mean / some.relative_capture[:, None]
         explained = spread(rates.var(0) / rates.mean(0) ** 2, self.has_loadings, 0)
-        mean = (self.mean + 1e-12) / self.expected_total[0]
+        mean = (self.mean + 1e-12) / self.mean_total
         return {"": (mean, 1 / ((1 + self.dispersion) * (1 + explained) - 1))}
 
     def variables(self) -> dict[str, tuple[Any, dict[str, Any]]]:

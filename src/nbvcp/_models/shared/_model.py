@@ -130,7 +130,7 @@ class SharedP(Proportional):
 class Groups(SharedP):
     """Each known group has its own `r`."""
 
-    group: Any = stored("obs")  # categorical
+    group: pd.Categorical = stored("obs", among="groups")
     groups: np.ndarray = stored("uns")
     group_r: np.ndarray = stored("varm", "{key}_r")
     group_r_sd: np.ndarray = stored("varm", "{key}_r_sd")
@@ -140,7 +140,7 @@ class Groups(SharedP):
 
     @property
     def kinds(self) -> np.ndarray:
-        return Labels(self.group.codes, list(map(str, self.group.categories))).among(self.groups, "groups")
+        return self.group.codes.astype(np.int64)
 
     def _with_r(self, r: np.ndarray, r_sd: np.ndarray) -> Self:
         return super()._with_r(r, r_sd).changed(group_r=r, group_r_sd=r_sd)
@@ -179,7 +179,7 @@ class Groups(SharedP):
 class Mixture(Groups):
     """The groups are latent. Each cell is described by its most probable one."""
 
-    group: Any = stored("obs", "{key}_component")
+    group: pd.Categorical = stored("obs", "{key}_component", among="groups")
     membership: np.ndarray = stored("obsm")
 
     @classmethod

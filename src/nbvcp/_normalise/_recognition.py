@@ -1,0 +1,53 @@
+"""Telling normalised values from estimated counts, from a few cells."""
+
+from itertools import pairwise
+
+import numpy as np
+from scipy import sparse
+
+_ROUNDING = 1e-3  # relative; far above that of float32, and far below any real difference
+_MOST_DISTINCT = 0.75  # of a cell's values; equal counts stay equal when normalised, but not when corrected
+_LEAST_SHRINKING = 0.99  # each step between log counts is under this share of the one before it
+_LOWEST_LEVELS = 3  # counts of 1, 2 and 3, which most cells have
+_LARGEST_LOG = 30  # more than the log of any count
+
+
+def looks_normalised(cells: sparse.csr_array) -> bool:
+    """Tell whether the values have been brought to one total, or are logs."""
+    rows = [cells.data[start:stop].astype(float) for start, stop in pairwise(cells.indptr) if stop > start]
+    if not rows or np.array_equal(cells.data, np.round(cells.data)):
+        return False
+    return _have_one_total(rows) or _are_logs(rows)
+
+
+def _have_one_total(rows: list[np.ndarray]) -> bool:
+    if len({len(row) for row in rows}) == 1:  # cells that are this alike may have one total by nature
+        return False
+    totals = np.array([(row.sum(), np.expm1(np.minimum(row, _LARGEST_LOG)).sum()) for row in rows])
+    equal = np.ptp(totals, axis=0) < _ROUNDING * totals.mean(0)
+    return bool(equal[0] or (equal[1] and max(map(np.max, rows)) < _LARGEST_LOG))
+
+
+def _are_logs(rows: list[np.ndarray]) -> bool:
+    """Look for few distinct values in a cell, at ever shorter steps from zero."""
+    votes: list[bool] = []
+    for row in rows:
+        levels = np.unique(row)
+        if len(levels) > 1:
+            steps = np.diff(levels[:_LOWEST_LEVELS], prepend=0)
+            shrinking = (steps[1:] < _LEAST_SHRINKING * steps[:-1]).all()
+            repeated = len(levels) <= _MOST_DISTINCT * len(row)
+            votes.append(bool(shrinking and repeated and levels[0] % 1))
+    return 2 * sum(votes) > len(votes)
+
+
+def is_scaled(cells: sparse.csr_array, original: sparse.csr_array) -> bool:
+    """Tell whether each gene is a multiple of the original's, up to a ceiling, as `sc.pp.scale` leaves it uncentred."""
+    if not np.array_equal(cells.indptr, original.indptr) or not np.array_equal(cells.indices, original.indices):
+        return False
+    unclipped = cells.data < cells.data.max(initial=0)
+    genes = cells.indices[unclipped]
+    factors = (cells.data / original.data)[unclipped]
+    of_gene = np.zeros(cells.shape[1])
+    of_gene[genes] = factors  # any one of each gene's
+    return np.allclose(factors, of_gene[genes], rtol=_ROUNDING, atol=0)
