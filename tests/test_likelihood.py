@@ -29,7 +29,8 @@ from nbvcp._models.shared._memberships import assign
 from nbvcp._models.shared._totals import Solution
 from nbvcp._svi import _quadrature, _special
 from nbvcp._svi._optimiser import Optimiser
-from nbvcp._svi._program import QuadratureELBO, pad
+from nbvcp._svi._padding import pad
+from nbvcp._svi._program import QuadratureELBO
 
 PRIORS = nv.Priors(capture=(2, 18))
 

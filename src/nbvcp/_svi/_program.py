@@ -1,17 +1,13 @@
-"""What a model hands to the optimiser, and the padding that lets compiled code be reused."""
+"""What a model hands to the optimiser."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
-import numpy as np
 from numpyro import handlers
 from numpyro.infer import ELBO
 
 Params: TypeAlias = dict[str, Any]
-
-_LEAST_WORK = 4096  # items × cost; a step on fewer is no faster
-_CHEAP_WORK = 2**16  # below this many items × cost, doubling the padding costs less than compiling again
 
 
 class Program(NamedTuple):
@@ -41,16 +37,3 @@ def at_means(function: Any = None) -> Any:
         function,
         substitute_fn=lambda site: site["fn"].mean if site["type"] == "sample" and site["value"] is None else None,
     )
-
-
-def padded_size(size: int, cost: int = 1) -> int:
-    """Round up to a power of two, or to an eighth of one where items are many or each has a high relative `cost`."""
-    power = 1 << (max(size, _LEAST_WORK // cost, 1) - 1).bit_length()
-    step = power if power * cost <= _CHEAP_WORK else power // 8
-    return -(-max(size, 1) // step) * step
-
-
-def pad(values: np.ndarray, size: int, *, zeros: bool = False) -> np.ndarray:
-    """Lengthen the last axis with zeros (for weights) or with copies of the last entry (which stay harmless)."""
-    widths = [(0, 0)] * (values.ndim - 1) + [(0, size - values.shape[-1])]
-    return np.pad(values, widths, mode="constant" if zeros or not values.size else "edge")

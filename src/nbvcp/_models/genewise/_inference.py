@@ -11,7 +11,8 @@ from ..._counts import Histogram, Statistics
 from ..._math._distribution import CountDistribution, logit_normal_moments
 from ..._math._trend import expression_trend
 from ..._svi._optimiser import Optimiser
-from ..._svi._program import Params, pad, padded_size
+from ..._svi._padding import Axis, padded, padded_size, unpadded
+from ..._svi._program import Params
 from .._interface import Problem
 from .._plan import Plan
 from ..shared import _inference as shared
@@ -67,13 +68,13 @@ def _improve_genes(data: Data, optimiser: Optimiser, n_latent: int, worth_of_a_p
 
     The fit has converged if the first run, right after the cells were placed, gains next to nothing.
     """
-    first_step, n_genes = len(optimiser.losses), len(data.gene_weight)
+    first_step = len(optimiser.losses)
     while True:
         before, of_pooling = len(optimiser.losses), 0.0
         if data.pooling is not None and before:
             data, of_pooling = repooled(data)
         fitted = optimiser.run(PROGRAM, _padded(data), n_latent, most_steps=_STEPS_IN_A_RUN)
-        data = data._replace(start={name: x[..., :n_genes] if x.ndim else x for name, x in fitted.items()})
+        data = data._replace(start=unpadded(fitted, data.start))
         gain = of_pooling + optimiser.losses[before] - optimiser.losses[-1]
         settled = optimiser.converged and gain < optimiser.options.tolerance * n_latent
         optimiser.converged = settled and before == first_step
@@ -185,13 +186,7 @@ def summarise(params: Params, plan: Plan) -> tuple[CountDistribution, np.ndarray
 
 
 def _padded(data: Data) -> Data:
-    genes, pairs = padded_size(len(data.gene_weight), cost=16), padded_size(len(data.pair_gene), cost=2)
     weights = ("gene_weight", "detected", "molecules", "detected_at", "molecules_at")
-    return data._replace(
-        **{name: pad(values, genes, zeros=True) for name in weights if (values := getattr(data, name)) is not None},
-        pooling=data.pooling and (pad(data.pooling[0], genes), data.pooling[1]),
-        pair_gene=pad(data.pair_gene, pairs),
-        pair_value=pad(data.pair_value, pairs),
-        pair_cells=pad(data.pair_cells, pairs, zeros=True),
-        start={name: pad(values, genes) if np.ndim(values) else values for name, values in data.start.items()},
-    )
+    genes = Axis(padded_size(len(data.gene_weight), cost=16), weights, ("pooling", *data.start))
+    pairs = Axis(padded_size(len(data.pair_gene), cost=2), ("pair_cells",), ("pair_gene", "pair_value"))
+    return padded(data, genes, pairs)

@@ -9,7 +9,8 @@ from scipy.special import entr, gammaln, logit
 from ..._base._fields import spread
 from ..._counts import Histogram, Statistics, sums_by
 from ..._svi._optimiser import Optimiser
-from ..._svi._program import Params, pad, padded_size
+from ..._svi._padding import Axis, padded, padded_size, unpadded
+from ..._svi._program import Params
 from .._interface import Problem
 from .._plan import Plan
 from ._estimate import DepthClasses, estimate
@@ -112,11 +113,11 @@ def optimise(data: Data, optimiser: Optimiser) -> Params:
     """Return the guide's fitted parameters."""
     options = optimiser.options
     started = data._replace(start=_at_priors(data)) if options.start == "prior" else data
-    padded = started if options.textbook else _padded(started)  # drawing the padding would cost more than it saves
-    epoch = partial(_epoch, padded, optimiser.rng, options.batch_size or 0)
+    ready = started if options.textbook else _padded(started)  # drawing the padding would cost more than it saves
+    epoch = partial(_epoch, ready, optimiser.rng, options.batch_size or 0)
     program = PROGRAM._replace(brief=len(data.detected) == 1)  # groups multiply the work of a step
-    params = optimiser.run(program, padded, data.detected.size + len(data.total), epoch=epoch)
-    return {name: params[name][tuple(map(slice, np.shape(first)))] for name, first in data.start.items()}
+    params = optimiser.run(program, ready, data.detected.size + len(data.total), epoch=epoch)
+    return unpadded(params, data.start)
 
 
 def summarise(data: Data, params: Params) -> Solution:
@@ -153,18 +154,10 @@ def _epoch(data: Data, rng: np.random.Generator, batch_size: int) -> Iterator[di
 
 def _padded(data: Data) -> Data:
     n_groups, n_genes = data.detected.shape
-    genes = padded_size(n_genes, cost=n_groups)
-    pairs, classes = padded_size(len(data.pair_slot)), padded_size(len(data.total))
-    sizes = {"r": genes, "capture": classes}
-    return data._replace(
-        gene_weight=pad(data.gene_weight, genes, zeros=True),
-        detected=pad(data.detected, genes, zeros=True),
-        pair_slot=pad(data.pair_slot // n_genes * genes + data.pair_slot % n_genes, pairs),
-        pair_value=pad(data.pair_value, pairs),
-        pair_cells=pad(data.pair_cells, pairs, zeros=True),
-        group=pad(data.group, classes),
-        total=pad(data.total, classes),
-        cells=pad(data.cells, classes, zeros=True),
-        ridge=pad(data.ridge, genes, zeros=True),
-        start={name: pad(x, sizes[name.split("_")[0]]) if np.ndim(x) else x for name, x in data.start.items()},
+    genes = Axis(
+        padded_size(n_genes, cost=n_groups), ("gene_weight", "detected", "ridge"), ("r_loc", "r_log_precision")
     )
+    pairs = Axis(padded_size(len(data.pair_slot)), ("pair_cells",), ("pair_slot", "pair_value"))
+    classes = Axis(padded_size(len(data.total)), ("cells",), ("group", "total", "capture_loc", "capture_log_precision"))
+    group, gene = np.divmod(data.pair_slot, n_genes)
+    return padded(data._replace(pair_slot=group * genes.size + gene), genes, pairs, classes)
