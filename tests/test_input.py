@@ -159,6 +159,8 @@ def test_integers_that_would_wrap_are_refused():
         ({"spike_ins": "true_gate"}, "positive number of input molecules"),
         ({"n_components": 101}, "from 1 to 100"),
         ({"n_components": 2.5}, "whole number"),
+        ({"n_factors": 6, "shared_p": False}, "cannot be combined"),
+        ({"priors": nv.Priors(gate=(1, 3))}, "needs `zero_inflated=True`"),
         ({"shared_p": "no"}, "True or False"),
         ({"priors": {"r": (1, 1)}}, "nv.Priors"),
         ({"key_added": "a/b"}, "without a slash"),

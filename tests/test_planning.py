@@ -100,3 +100,18 @@ def test_data_that_are_too_shallow_are_not_called_a_good_fit():
     text = nv.get.verdict(nv.tl.nbvcp(nv.datasets.simulate(60, 100, r=0.03, p=0.9), outputs=(), copy=True))
     assert "too sparse" in text
     assert "too few to analyse" in text
+
+
+@pytest.mark.filterwarnings("ignore:The fit did not converge")
+@pytest.mark.parametrize("max_steps", [2, 500])
+def test_the_suggested_fit_keeps_the_users_choices(max_steps):
+    adata = nv.datasets.simulate(200, 150, n_groups=2, rng=2)
+    priors, svi = nv.Priors(r=(0.1, 0.02), p=(2, 1)), nv.SVIOptions(max_steps=max_steps, tolerance=1e-4)
+    nv.tl.nbvcp(adata, priors=priors, svi=svi, rng=2**40, outputs=())
+    part = adata[:150].copy()
+    exec(nv.get.verdict(part).rpartition(": ")[2], {"nv": nv, "adata": part})
+    expected = adata.uns["nbvcp"]["params"]
+    expected["svi"]["max_steps"] = 2000 if max_steps == 2 else max_steps
+    assert part.uns["nbvcp"]["n_cells"] == 150
+    for name in ("priors", "svi", "rng"):
+        np.testing.assert_equal(part.uns["nbvcp"]["params"][name], expected[name])

@@ -12,6 +12,7 @@ from anndata import AnnData
 
 from .._analysis._goodness import Goodness
 from .._analysis._layers import OUTPUTS
+from .._base._options import Priors
 from .._models import MODELS, Plan, model_for
 from .._normalise._depth import MIXED_GENES, Depth, gene_ids, gene_set
 from ._commit import Key
@@ -184,8 +185,12 @@ def _factors_from_format_2(key: str, values: Values, uns: dict[str, Any]) -> Non
 
 
 def _valid(params: dict[str, Any]) -> dict[str, Any]:
-    """Drop an argument that a fit with factors used to accept and ignore."""
-    return params | {"shared_p": True} if params.get("n_factors") else params
+    """Drop the arguments that used to be accepted and ignored."""
+    if params.get("n_factors"):
+        return params | {"shared_p": True}
+    if not params.get("zero_inflated"):
+        return params | {"priors": params["priors"] | {"gate": np.array(Priors().gate)}}
+    return params
 
 
 def _group_codes(key: str, values: Values, uns: dict[str, Any]) -> np.ndarray | None:

@@ -1,13 +1,17 @@
 """What the diagnostics show, in plain words, and the call to make next."""
 
+from typing import Any
+
 import numpy as np
 
+from .._base._options import Priors, SVIOptions
 from .._models import Plan
 from .._normalise._reference import FAR_BELOW, NOTABLE_SHARE, UNBIASED_RATIO, default_reference_depth
 from ._reading import gene_expression
 from ._sample import MISFIT_FOLD, CellSample
+from ._store import DEFAULT_KEY
 
-_KEPT_ARGUMENTS = ("layer", "mask_var", "reference_depth", "mean_capture", "molecules_per_cell", "spike_ins")
+_KEPT_ARGUMENTS = ("layer", "mask_var", "reference_depth", "mean_capture", "molecules_per_cell", "spike_ins", "rng")
 _LEAST_CELLS_SHOWING = 20  # a gene, for its variance to mean anything
 _TOO_SHALLOW = 10  # UMIs in the median cell
 _NOTABLE_MISFIT = 0.03  # of the well-measured genes; cell types' markers alone are more
@@ -78,7 +82,8 @@ def _advice(sample: CellSample) -> str:
         depth = f"{default_reference_depth(totals):.0f}"
         return f"Use a depth that the cells reach: {_refit(sample, reference_depth=depth)}"
     if not fit.converged:
-        return f"Allow more steps: {_refit(sample, svi=f'nv.SVIOptions(max_steps={max(5 * len(fit.elbo), 2000)})')}"
+        svi = _options(SVIOptions, fit.params["svi"] | {"max_steps": max(5 * len(fit.elbo), SVIOptions().max_steps)})
+        return f"Allow more steps: {_refit(sample, svi=svi or 'None')}"
     if (barcodes := totals < fit.depth_floor).mean() > NOTABLE_SHARE:
         kept = f'adata[adata.obs["{sample.key}_total"] >= {fit.depth_floor:.0f}].copy()'
         return f"Drop the {barcodes.sum():,} near-empty rows, and fit again: adata = {kept}"
@@ -88,26 +93,44 @@ def _advice(sample: CellSample) -> str:
         return f'Cluster on the embedding: sc.pp.neighbors(adata, use_rep="X_{sample.key}")'
     blurred = sample.depth.reference[0] * FAR_BELOW < np.median(sample.depth.total)
     if blurred or sum(_misfit_shares(sample)) >= _NOTABLE_MISFIT or sample.stored.x_units:
-        return f"To find cell types and states, fit factors: {_call(sample, {'n_factors': '30'})}"
-    return "Put the log counts into X: nv.pp.normalize(adata)"
+        caveat = ", which take no priors" if _options(Priors, fit.params["priors"]) else ""
+        return f"To find cell types and states, fit factors{caveat}: {_call(sample, {'n_factors': '30'})}"
+    same = {"layer": fit.params.get("layer"), "key_added": None if sample.key == DEFAULT_KEY else sample.key}
+    arguments = {name: repr(value) for name, value in same.items() if value}
+    return f"Put the log counts into X: {_written('nv.pp.normalize', 'adata', arguments)}"
 
 
 def _refit(sample: CellSample, **changes: str) -> str:
     """Return the call that fits the same model again."""
-    plan, default = Plan.from_params(sample.fit.params), Plan()
-    model = {
-        name: repr(value) for name, value in vars(plan).items() if value != getattr(default, name) and name != "svi"
-    }
-    return _call(sample, model | ({"priors": f"nv.{plan.priors!r}"} if "priors" in model else {}) | changes)
+    params = sample.fit.params
+    plan = Plan.from_params(params)
+    model = {name: repr(value) for name, value in vars(plan).items() if value != getattr(Plan(), name)}
+    options = {"priors": _options(Priors, params["priors"]), "svi": _options(SVIOptions, params["svi"])}
+    return _call(sample, model | {name: code for name, code in options.items() if code} | changes)
 
 
 def _call(sample: CellSample, arguments: dict[str, str]) -> str:
     """Return a call of the fit on the same counts and genes, at the same scale and depth."""
     params = sample.fit.params
     same = {name: repr(params[name]) for name in _KEPT_ARGUMENTS if params.get(name)}
+    if "rng" in same:
+        same["rng"] = str(int(params["rng"]))  # a long one is stored as a float or as text
     if (sample.fit.fitted != gene_expression(sample.adata)).any():
         same.setdefault("mask_var", f'adata.var["{sample.key}_r"].notna()')
-    if sample.key != "nbvcp":
+    if sample.key != DEFAULT_KEY:
         same["key_added"] = repr(sample.key)
-    listed = (f"{name}={value}" for name, value in (same | arguments).items())
-    return f"nv.tl.nbvcp({', '.join(['adata', *listed])})"
+    return _written("nv.tl.nbvcp", "adata", same | arguments)
+
+
+def _options(kind: type[Priors | SVIOptions], stored: dict[str, Any]) -> str:
+    """Return the code that makes these options again; empty for the defaults. Only an optimiser's name is stored."""
+    given = {name: tuple(value.tolist()) if np.ndim(value) else value for name, value in stored.items()}
+    arguments = {name: repr(value) for name, value in given.items() if value != getattr(kind(), name)}
+    if "optimizer" in arguments:
+        arguments["optimizer"] = "your_optimizer"
+    return _written(f"nv.{kind.__name__}", None, arguments) if arguments else ""
+
+
+def _written(function: str, first: str | None, arguments: dict[str, str]) -> str:
+    keywords = [f"{name}={value}" for name, value in arguments.items()]
+    return f"{function}({', '.join([first, *keywords] if first else keywords)})"

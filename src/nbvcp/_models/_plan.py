@@ -40,7 +40,7 @@ class Plan:
             whole(self.n_components, "n_components", most=MAX_COMPONENTS)
         if self.n_factors is not None:
             whole(self.n_factors, "n_factors", most=MAX_FACTORS)
-            others = self.zero_inflated, not self.variable_capture, self.groupby, self.n_components
+            others = self.zero_inflated, not self.shared_p, not self.variable_capture, self.groupby, self.n_components
             if any(others) or self.priors != Priors() or self.svi.textbook or self.svi.start == "prior":
                 raise ValueError(
                     "`n_factors` cannot be combined with another model's arguments, `priors` or the textbook route."
@@ -60,6 +60,8 @@ class Plan:
             raise ValueError(
                 "A prior on `p` needs `shared_p=True`; the genes' own `p` are pooled under a fitted prior."
             )
+        if self.priors.gate != Priors().gate and not self.zero_inflated:
+            raise ValueError("A prior on the gates needs `zero_inflated=True`.")
         if self.genewise and (self.svi.batch_size or self.svi.start == "prior"):
             raise ValueError('Mini-batches and `start="prior"` need `shared_p=True` and `zero_inflated=False`.')
 
