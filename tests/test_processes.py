@@ -5,16 +5,18 @@ import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from helpers import VARIANTS, assert_same_results
-from threadpoolctl import threadpool_info, threadpool_limits
+from threadpoolctl import threadpool_info
 
 import nbvcp as nv
 from nbvcp._analysis._layers import OUTPUTS
 from nbvcp._base import _memory
 from nbvcp._base import _messages as messages
+from nbvcp._counts import serial_blas
 
 
 def without_jax(adata):
@@ -65,6 +67,12 @@ def test_ctrl_c_while_loading_and_compiling_in_threads_spoil_no_fit():
     assert done.stdout.split() == ["interrupted", "True"], done.stderr
 
 
+def blas_threads():
+    return {
+        library["filepath"]: library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"
+    }
+
+
 def test_different_models_in_threads_give_the_serial_results_and_restore_blas(fits):
     names = ["default", "own_p", "groups", "factors"]
     serial = [fits(name) for name in names]
@@ -72,10 +80,23 @@ def test_different_models_in_threads_give_the_serial_results_and_restore_blas(fi
     def refit(name, adata):
         return nv.tl.nbvcp(adata, outputs=OUTPUTS, **VARIANTS[name], copy=True)
 
-    with threadpool_limits(3, "blas"), ThreadPoolExecutor(4) as pool:
+    before = blas_threads()
+    with ThreadPoolExecutor(4) as pool:
         for found, expected in zip(pool.map(refit, names, serial), serial, strict=True):
             assert_same_results(found, expected, rtol=0)
-        assert {library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"} == {3}
+    assert blas_threads() == before
+
+
+def test_blas_is_restored_when_the_first_thread_to_enter_is_not_the_last_to_leave():
+    before = blas_threads()
+    entered = [ExitStack(), ExitStack()]
+    with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
+        first.submit(entered[0].enter_context, serial_blas()).result()
+        second.submit(entered[1].enter_context, serial_blas()).result()
+        first.submit(entered[0].close).result()
+        assert set(second.submit(blas_threads).result().values()) == {1}
+        second.submit(entered[1].close).result()
+        assert blas_threads() == before
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from threading import Lock
 from typing import Any, TypeVar
@@ -13,7 +13,9 @@ from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
-_COUNTING, _LIMIT, _callers = Lock(), ExitStack(), 0
+_COUNTING = Lock()
+_LIMIT = ExitStack()
+_callers = 0
 _thread_pools = cache(ThreadpoolController)  # finding the libraries takes longer than a small pass
 
 
@@ -37,17 +39,25 @@ def in_threads(work: Callable[[Any], T], items: list[Any]) -> Iterator[T]:
 def serial_blas() -> Iterator[None]:
     """Keep matrix products from starting threads of their own, which spin on the cores that blocks and JAX need.
 
-    The limit is the whole process's, so the first caller to enter sets it, and the last to leave lifts it.
+    OpenBLAS's limit is the whole process's, so it lasts from the first caller's entry to the last one's exit. Only the
+    thread that set it can lift it, and callers come and go, so a thread is kept for the purpose.
     """
     global _callers
     with _COUNTING:
         if not _callers:
-            _LIMIT.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            keeper = _LIMIT.enter_context(ThreadPoolExecutor(1))
+            limit = keeper.submit(_one_blas_thread).result()
+            _LIMIT.callback(lambda: keeper.submit(limit.__exit__, None, None, None).result())
         _callers += 1
     try:
-        yield
+        with _one_blas_thread():  # for the libraries whose limit is each thread's own
+            yield
     finally:
         with _COUNTING:
             _callers -= 1
             if not _callers:
                 _LIMIT.close()
+
+
+def _one_blas_thread() -> AbstractContextManager[object]:
+    return _thread_pools().limit(limits=1, user_api="blas")
