@@ -34,7 +34,7 @@ def results(adata):
     for attribute in ("obs", "var", "obsm", "varm", "layers"):
         entries = getattr(adata, attribute)
         for name in entries:
-            if str(name).startswith("nbvcp_"):
+            if str(name).startswith("nbvcp_") or name == "X_nbvcp":
                 values = entries[name]
                 found[attribute, name] = dense(
                     values.cat.codes if isinstance(values.dtype, pd.CategoricalDtype) else values

@@ -36,13 +36,14 @@ def measure(
 ) -> Measured:
     """Sum each cell's molecules in `mask` (by default gene expression), and add those in genes that were dropped.
 
-    They are known from the likeliest of the `records`, which are by default all that were read.
+    They are known from the `records`, by default all that were read. The likeliest is tested in the same pass.
     """
     adata = stored.adata
     gene_names = names(adata, "var")
     refuse_transposed(adata.obs_names, gene_names)
     genes = gene_expression(adata, log=True) if mask is None else mask
-    record = _likeliest(stored.known_depths if records is None else records, layer, genes)
+    records = stored.known_depths if records is None else records
+    record = _likeliest(records, layer, genes)
     same_genes = record is not None and np.array_equal(record.genes, genes)
 
     look_up = record.checked_columns() if record and same_genes else -1
@@ -58,12 +59,8 @@ def measure(
         refuse_half_filled(adata, layer)
     warn_if_implausible(statistics, gene_names)
     depth = Depth.of(statistics, layer, gene_ids(gene_names, genes))
-    if record and not same_genes and not record.has_all_genes:
-        of_record = _rescan(adata, layer, record)
-        if of_record and _is_of(stored, record, layer, of_record):
-            depth = depth.with_dropped(record, of_record.totals)
-            _log_dropped(depth.total, statistics.totals)
-    return Measured(statistics, depth, unchanged=False)
+    untested = [other for other in records if other is not record or not same_genes]
+    return Measured(statistics, _with_dropped(stored, depth, untested), unchanged=False)
 
 
 def fitted_counts(stored: Stored, layer: str | None) -> tuple[Statistics, str | None]:
@@ -89,6 +86,16 @@ def fitted_counts(stored: Stored, layer: str | None) -> tuple[Statistics, str | 
 def _likeliest(records: Sequence[Depth], layer: str | None, genes: np.ndarray) -> Depth | None:
     """Prefer a record of the same genes, and then one of the same matrix."""
     return max(records, key=lambda record: (np.array_equal(record.genes, genes), record.layer == layer), default=None)
+
+
+def _with_dropped(stored: Stored, depth: Depth, records: Sequence[Depth]) -> Depth:
+    """Add the dropped genes, from the first record that has lost some and is of these counts."""
+    for record in (record for record in records if not record.has_all_genes):
+        statistics = _rescan(stored.adata, depth.layer, record)
+        if statistics and _is_of(stored, record, depth.layer, statistics):
+            _log_dropped(record.total, statistics.totals)
+            return depth.with_dropped(record, statistics.totals)
+    return depth
 
 
 def _is_of(stored: Stored, record: Depth, layer: str | None, statistics: Statistics) -> bool:
