@@ -40,6 +40,14 @@ def test_corrected_counts_in_x_are_asked_about_and_can_be_rounded(pbmc, correct)
     np.testing.assert_array_equal(nv.tl.nbvcp(pbmc, copy=True).obs["nbvcp_total"], dense(pbmc.X).sum(1))
 
 
+def test_corrected_counts_that_repeat_by_chance_are_not_taken_for_logs():
+    """Few molecules measure the soup, so rare genes lose exactly the same amount."""
+    counts = nv.datasets.simulate(100, 5000, r=np.geomspace(0.003, 3, 5000), p=0.9).X
+    adata = ad.AnnData(corrected(counts))
+    nv.pp.round_counts(adata)
+    assert adata.X.sum() == pytest.approx(adata.layers["unrounded"].sum(), rel=0.01)
+
+
 @pytest.mark.parametrize("first", [True, False])
 def test_normalizing_a_layer_keeps_whatever_else_x_held(pbmc, first):
     if first:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 _ROUNDING = 1e-3  # relative; far above that of float32, and far below any real difference
-_MOST_DISTINCT = 0.75  # of a cell's values; equal counts stay equal when normalised, but not when corrected
+_LEAST_ONES = 0.05  # of a cell's values. Counts of 1 stay equal when normalised, but not when corrected
 _LEAST_SHRINKING = 0.99  # each step between log counts is under this share of the one before it
 _LOWEST_LEVELS = 3  # counts of 1, 2 and 3, which most cells have
 _LARGEST_LOG = 30  # more than the log of any count
@@ -29,14 +29,14 @@ def _have_one_total(rows: list[np.ndarray]) -> bool:
 
 
 def _are_logs(rows: list[np.ndarray]) -> bool:
-    """Look for few distinct values in a cell, at ever shorter steps from zero."""
+    """Look for a lowest value that many of a cell's genes share, and ever shorter steps from zero."""
     votes: list[bool] = []
     for row in rows:
-        levels = np.unique(row)
+        levels, repeats = np.unique(row, return_counts=True)
         if len(levels) > 1:
             steps = np.diff(levels[:_LOWEST_LEVELS], prepend=0)
             shrinking = (steps[1:] < _LEAST_SHRINKING * steps[:-1]).all()
-            repeated = len(levels) <= _MOST_DISTINCT * len(row)
+            repeated = repeats[0] > max(_LEAST_ONES * len(row), 1)
             votes.append(bool(shrinking and repeated and levels[0] % 1))
     return 2 * sum(votes) > len(votes)
 
