@@ -48,6 +48,7 @@ class Calls(RuleBasedStateMachine):
         self.dropped = None  # the molecules in dropped genes, from the time when totals are first recorded
         self.all_genes_count = True
         self.masked = False  # whether the stored totals leave out MASKED
+        self.second_masked = False
         self.normalised = self.fitted = False
         self.x_holds = "counts"
         self.matrices = []  # that the user has put into X
@@ -98,6 +99,7 @@ class Calls(RuleBasedStateMachine):
     def fit_under_a_second_key(self, masked):
         self.call(nv.tl.nbvcp, outputs="log1p", mask_var=self.mask(masked), key_added="second")
         self.check(self.adata.layers["second_log1p"], "second", masked)
+        self.second_masked = masked
 
     @precondition(lambda self: self.all_genes_count)
     @rule()
@@ -173,6 +175,9 @@ class Calls(RuleBasedStateMachine):
     @rule(merge=st.sampled_from([None, "same"]), join=st.sampled_from(["inner", "outer"]))
     def split_and_concatenate(self, merge, join):
         genes = self.adata.var_names
+        merge = (
+            "same" if self.masked or self.second_masked else merge
+        )  # otherwise nothing says which genes were left out
         self.adata = ad.concat([self.adata[:30], self.adata[30:]], merge=merge, join=join)[:, genes].copy()
         self.fitted = False
 

@@ -84,6 +84,14 @@ def test_masking_and_dropping_genes_commute(pbmc):
     np.testing.assert_array_equal(nv.get.expression(part, "log1p"), dense(expected.X[:, ::4]))
 
 
+@pytest.mark.parametrize("merge", [None, "same"])
+def test_masked_totals_outlast_dropping_genes_and_concat(pbmc, merge):
+    mask = pd.Series(np.arange(765) % 5 > 0, pbmc.var_names)
+    parts = [nv.pp.normalize(part, mask_var=mask, copy=True)[:, ::4] for part in (pbmc[:300], pbmc[300:])]
+    joined = nv.pp.normalize(ad.concat(parts, merge=merge), mask_var=mask, copy=True)
+    np.testing.assert_array_equal(joined.obs["nbvcp_total"], dense(pbmc.X)[:, mask].sum(1))
+
+
 def test_a_fits_mask_does_not_outlive_it(pbmc):
     nv.tl.nbvcp(pbmc, mask_var=np.arange(765) < 300)
     nv.pp.normalize(pbmc)

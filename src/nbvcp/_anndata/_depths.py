@@ -43,6 +43,9 @@ def measure(
     refuse_transposed(adata.obs_names, gene_names)
     genes = gene_expression(adata, log=True) if mask is None else mask
     records = stored.known_depths if records is None else records
+    gene_id = gene_ids(gene_names, genes)
+    # Where a record has lost its mask, the best guess is that this call has the same one.
+    records = [record.changed(gene_id=gene_id) if record.mask_lost else record for record in records]
     record = _likeliest(records, layer, genes)
     same_genes = record is not None and np.array_equal(record.genes, genes)
 
@@ -58,7 +61,7 @@ def measure(
     if layer is not None and not statistics.totals.all():
         refuse_half_filled(adata, layer)
     warn_if_implausible(statistics, gene_names)
-    depth = Depth.of(statistics, layer, gene_ids(gene_names, genes))
+    depth = Depth.of(statistics, layer, gene_id)
     untested = [other for other in records if other is not record or not same_genes]
     return Measured(statistics, _with_dropped(stored, depth, untested), unchanged=False)
 

@@ -19,7 +19,18 @@ Layout: TypeAlias = dict[str, dict[str, Any]]  # each field's first column, widt
 
 # These must be found without `uns`, which `concat` drops. Their order is part of the format.
 FIXED = {
-    "obs": ("marks_sum", "fit_id", "seed", "spot_check", "gene_set", "estimated", "source", "x_total", "x_source"),
+    "obs": (
+        "marks_sum",  # tells apart the rows that list different keys
+        "fit_id",
+        "seed",
+        "spot_check",
+        "gene_set",
+        "masked",  # whether some features were left out of the totals
+        "estimated",
+        "source",  # the mark of the layer that was summed
+        "x_total",
+        "x_source",
+    ),
     "var": ("gene_id", "gene_seed"),
 }
 

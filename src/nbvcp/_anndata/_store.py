@@ -87,6 +87,7 @@ def _depth(adata: AnnData, entry: Entry) -> Depth | None:
         layer=_layer_marked(adata, _common(entry, "source")),
         gene_set=MIXED_GENES if gene_set is None else int(gene_set),
         estimated=bool(_common(entry, "estimated")),
+        mask_lost=bool(by_name and _common(entry, "masked") and fields["gene_id"].all()),
     )
     # Unless some gene is known by name, this may be another matrix that was only given the same cells' tables.
     unrelated = by_name and not depth.has_all_genes and depth.spot_check.any() and (depth.checked_columns() < 0).all()
@@ -130,7 +131,12 @@ def _layer_marked(adata: AnnData, number: float | None) -> str | None:
 
 def depth_values(depth: Depth, key: str) -> dict[Key, Any]:
     """Return what to write for a record of depth. Every cell repeats what is true of all, so that it survives."""
-    of_all = {"gene_set": depth.gene_set, "estimated": depth.estimated, "source": mark(("layers", depth.layer))}
+    of_all = {
+        "gene_set": depth.gene_set,
+        "masked": not depth.genes.all(),
+        "estimated": depth.estimated,
+        "source": mark(("layers", depth.layer)),
+    }
     return values_of(depth, key) | {(_CELLS, name): value for name, value in of_all.items()}
 
 

@@ -27,6 +27,7 @@ class Depth(Record):
     layer: str | None
     gene_set: int  # identifies all the genes that were summed, whichever of them are left
     estimated: bool = False  # whether the totals were scaled up for genes that the matrix never had
+    mask_lost: bool = False  # whether features were left out, and `concat` has dropped the record of which
     total: np.ndarray = stored("obs")
     reference: np.ndarray = stored("obs", "{key}_reference_depth")
     spot_check: np.ndarray = private("obs")

@@ -112,7 +112,8 @@ def _in_step_with_x(stored: Stored, counts: Counts, depth: Depth, *, as_fitted: 
     key = stored.key
     outputs = [output for output in SPARSE if layer_key(key, output) in stored.entry.owned]
     if not as_fitted:
-        depth = depth.seeded(np.random.default_rng(0))
+        # Without seeds, samples that have the same genes keep their `varm` in `concat(merge="same")`.
+        depth = depth.seeded(np.random.default_rng(0)) if outputs else depth.changed(seed=None, gene_seed=None)
     elif stored.depth and np.array_equal(depth.reference, stored.depth.reference):
         outputs = []
     layers = {output: sparse_output(output, counts, depth) for output in outputs}
