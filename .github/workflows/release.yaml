@@ -12,7 +12,7 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: actions/checkout@v5
-      - uses: astral-sh/setup-uv@v6
+      - uses: astral-sh/setup-uv@v7
       - name: Check that the tag is the version
         run: test "v$(uv version --short)" = "$GITHUB_REF_NAME"
       - run: uv run --extra test pytest
