@@ -195,6 +195,7 @@ def test_features_outside_the_fit_may_be_fractional(small):
     np.testing.assert_allclose(nv.get.expression(both, "norm"), dense(both.layers["nbvcp_norm"]))
     nv.pp.normalize(both)
     np.testing.assert_array_equal(nv.get.expression(both, "log1p"), dense(both.X))
+    assert "previous_X" not in nv.pp.normalize(both, copy=True).layers
 
 
 def test_estimated_counts_are_rounded_without_bias():

@@ -93,7 +93,9 @@ def test_other_functions_on_workers(client, fits):
             nv.tl.markers(adata, "true_group")
             nv.pp.thin(adata, 0.5)
             nv.pp.split(adata, method="dirichlet-multinomial")
+            nv.pp.normalize(adata, reference_depth=20)
             nv.pp.normalize(adata)
+            assert "previous_X" not in adata.layers
         assert_same_results(lazy, local)
         for layer in ("thinned", "split_1"):
             np.testing.assert_array_equal(dense(lazy.layers[layer]), dense(local.layers[layer]))

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from .._counts import NotCountsError, fingerprint, open_counts
+from .._counts import NotCountsError, fingerprint
 from .._normalise._depth import Depth
-from .._normalise._layers import sparse_output
+from .._normalise._layers import log1p_fingerprint
 from ._commit import Key, X
 from ._locating import holds_counts, x_depth
 from ._reading import layer_names
@@ -23,8 +23,7 @@ def wrote_x(stored: Stored) -> bool:
     if x is None or x.layer is None or adata.X is None or adata.X.dtype.kind != "f":
         return False
     try:
-        ours = sparse_output("log1p", open_counts(adata.layers[x.layer], fractional=True), x_depth(x))
-        return np.array_equal(fingerprint(adata.X), fingerprint(ours))
+        return np.array_equal(fingerprint(adata.X), log1p_fingerprint(adata.layers[x.layer], x_depth(x)))
     except NotCountsError:
         return False
 

@@ -36,10 +36,20 @@ def values_in(rows: Any) -> sparse.csr_array:
     return as_values(rows.compute() if hasattr(rows, "__dask_graph__") else rows)
 
 
-def fingerprint(matrix: Any) -> np.ndarray:
-    """Return a number for each row that any change of a value changes, whatever the container and the dtype."""
+def fingerprint(matrix: Any, values: Callable[[sparse.csr_array, slice], np.ndarray] | None = None) -> np.ndarray:
+    """Return a number for each row that any change of a value changes, whatever the container and the dtype.
+
+    With `values(block, rows)`, it is that of the layer that this would make of the counts, which is never built.
+    """
     direction = np.random.default_rng(0).integers(2**62, size=matrix.shape[1])  # products wrap around, and stay exact
-    return _open(matrix, as_bits).reduce(lambda bits: Summary({"rows": bits @ direction}, {})).cells["rows"]
+    counts = _open(matrix, as_bits if values is None else partial(_bits_of_layer, values))
+    return counts.reduce(lambda bits: Summary({"rows": bits @ direction}, {})).cells["rows"]
+
+
+def _bits_of_layer(values: Callable[..., np.ndarray], piece: Any, first_row: int, **_: bool) -> sparse.csr_array:
+    block = as_block(piece, first_row, fractional=True)
+    rows = slice(first_row, first_row + block.shape[0])
+    return as_bits(with_values(block, values(block, rows)), first_row)
 
 
 def _open(matrix: Any, convert: Callable[..., sparse.csr_array]) -> Counts:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from .._counts import Counts, per_entry, rounded_up, with_values
+from .._counts import Counts, fingerprint, per_entry, rounded_up, with_values
 from ._depth import Depth
 from ._expected_log import ExpectedLog
 from ._resampling import resample
@@ -22,6 +22,13 @@ def sparse_output(name: str, counts: Counts, depth: Depth) -> Any:
         draw = partial(resample if name == "resampled" else _resampled_log1p, gene_seed=depth.gene_seed)
         return counts.sparse_layer(partial(_of_any, draw), ratio, depth.seed)
     return counts.sparse_layer(partial(_of_any, rescaled if name == "norm" else ExpectedLog(ratio)), ratio)
+
+
+def log1p_fingerprint(matrix: Any, depth: Depth) -> np.ndarray:
+    """Return the fingerprint of the `log1p` layer of these counts."""
+    ratio = depth.ratio
+    expected_log = ExpectedLog(ratio)
+    return fingerprint(matrix, lambda block, rows: _of_any(expected_log, block, ratio[rows]))
 
 
 def rescaled(block: sparse.csr_array, ratio: np.ndarray) -> np.ndarray:
