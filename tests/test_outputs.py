@@ -173,11 +173,11 @@ def test_denoised_is_unbiased_and_calibrated():
 
 def test_expression_refuses_what_is_no_longer_counts(fits):
     adata = fits("default")
-    adata.layers["counts"] = adata.X.copy()
+    adata.layers["umis"] = adata.X.copy()
     sc.pp.log1p(adata)
-    with pytest.raises(ValueError, match="layer='counts'"):
+    with pytest.raises(ValueError, match="layer='umis'"):
         nv.get.expression(adata, "denoised", genes="gene3")
-    assert nv.get.expression(adata, "denoised", genes="gene3", layer="counts").shape == (200, 1)
+    assert nv.get.expression(adata, "denoised", genes="gene3", layer="umis").shape == (200, 1)
     with pytest.raises(KeyError, match="unknown names"):
         nv.get.expression(adata, "norm", genes="nope")
 
