@@ -9,11 +9,12 @@ from anndata import AnnData
 from .._analysis.markers import LEAST_GENES, Genes, compare_groups
 from .._anndata import _reading as read
 from .._anndata._commit import check_target, commit, writable
-from .._anndata._depths import LEAST_SHARE, Measured, depth_of_x, measure
-from .._anndata._ledger import Ledger
+from .._anndata._depths import LEAST_SHARE, Measured, measure
+from .._anndata._ledger import read_entry, write_entry
 from .._anndata._locating import counts_layer, reading_counts
 from .._anndata._marker_design import choose_comparisons, list_comparisons, read_design, text_labels
 from .._anndata._marker_tables import as_entry, is_ours
+from .._anndata._store import read_stored
 from .._base import _messages as messages
 from .._base._docs import documented
 
@@ -74,13 +75,14 @@ def markers(
     >>> "CD79A" in set(top["names"])
     True
     """
-    layer = counts_layer(adata, layer)
+    stored = read_stored(adata)
+    layer = counts_layer(stored, layer)
     check_target(adata, key_added, copy=copy)
     if key_added in adata.uns and not is_ours(adata.uns[key_added]):
         raise ValueError(f"`uns[{key_added!r}]` would be overwritten: choose another `key_added`, or delete it.")
     design, reported = read_design(adata, groupby, sample, within), read.gene_mask(adata, mask_var)
     start = messages.info(f"testing markers of {groupby!r}")
-    measured = measure(adata, layer, None, depth_of_x(adata))
+    measured = measure(stored, layer)
     design, comparisons = choose_comparisons(
         design._replace(totals=design.totals * measured.depth.total), groupby, groups, reference
     )
@@ -126,9 +128,10 @@ def _shows_composition(measured: Measured) -> bool:
 
 
 def _write(target: AnnData, key: str, entry: dict[str, Any], labels: pd.Categorical | None) -> None:
-    ledger, owner, column = Ledger(target), f"{key}/markers", f"{key}_groups"
-    if labels is None and not ledger.owned(owner):
+    ours = read_entry(target, f"{key}/markers")
+    column = f"{key}_groups"
+    if labels is None and ("obs", column) not in ours.owned:
         commit(target, {("uns", key): entry})
     else:  # Scanpy keeps a dendrogram and colours for a column, and would go on using those of the last one
         outdated = dict.fromkeys([("uns", f"dendrogram_{column}"), ("uns", f"{column}_colors")])
-        ledger.write(target, owner, {("obs", column): labels}, outdated | {("uns", key): entry})
+        write_entry(target, ours, {("obs", column): labels}, outdated | {("uns", key): entry})
