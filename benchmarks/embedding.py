@@ -122,12 +122,13 @@ def scanpy_values(counts, batch=None):
     return adata.X[:, adata.var["highly_variable"].to_numpy()].toarray()
 
 
-def scvi_embedding(counts):
+def scvi_embedding(counts, batch=None):
     import scvi
 
-    adata = ad.AnnData(counts[:, scoring.variable_genes(counts)])
-    scvi.model.SCVI.setup_anndata(adata)
-    model = scvi.model.SCVI(adata, gene_likelihood="nb")
+    adata = with_batches(counts[:, scoring.variable_genes(counts)], batch)
+    scvi.model.SCVI.setup_anndata(adata, batch_key=None if batch is None else "batch")
+    size = {} if batch is None else {"n_layers": 2, "n_latent": 30}  # as its tutorial on integration has them
+    model = scvi.model.SCVI(adata, gene_likelihood="nb", **size)
     model.train(enable_progress_bar=False)
     return model.get_latent_representation()
 

@@ -67,8 +67,12 @@ def sorting(thinned, nearest):
     return share[thinned].mean() - share[~thinned].mean()
 
 
-def mixing(batch, nearest, cells=None):
-    """Share of neighbours from another batch, over that expected among `cells`."""
+def mixing(batch, nearest, labels=None, cells=None):
+    """Share of the neighbours of `cells` that are from another batch, over that expected among the cell's own label."""
     cells = np.ones(len(batch), bool) if cells is None else cells
-    expected = 1 - np.bincount(batch[cells])[batch[cells]] / cells.sum()
-    return (batch[nearest[cells]] != batch[cells, None]).mean() / expected.mean()
+    labels = np.zeros(len(batch), int) if labels is None else labels + 1
+    in_batch = np.zeros((labels.max() + 1, batch.max() + 1))
+    np.add.at(in_batch, (labels, batch), 1)
+    expected = 1 - in_batch[labels, batch] / in_batch.sum(1)[labels]
+    observed = (batch[nearest] != batch[:, None]).mean(1)
+    return observed[cells].mean() / expected[cells].mean() if expected[cells].any() else np.nan

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import nbvcp
 
-FLOW = ["_base", "_math", "_counts", "_normalise", "_svi", "_models", "_analysis", "_anndata"]
+FLOW = ["_base", "_math", "_counts", "_normalise", "_svi", "_integration", "_models", "_analysis", "_anndata"]
 ROOT = Path(nbvcp.__file__).parent
 
 

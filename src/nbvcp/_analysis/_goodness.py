@@ -41,14 +41,13 @@ def goodness(counts: Counts, whole_fit: Fit, real: np.ndarray) -> Goodness:
     fit = whole_fit.subset(genes=fitted)
     scored = fit.mean >= min(_LEAST_MEAN, np.median(fit.mean))
     of_cells, observed = counts.reduce(*fit.by_block(partial(_observe, fitted=fitted, scored=scored)), real)
-    cell_score = of_cells["residuals"]
-    cell_score[real] += (expected := _expect(fit.subset(real), scored))["score"]
-    if not real.all():
-        cell_score[~real] += _expect(fit.subset(~real), scored)["score"]
+    zeros_of_cells, zeros_of_genes = fit.zero_residuals(scored, real)
+    cell_score = of_cells["residuals"] + zeros_of_cells
+    expected = _expect(fit.subset(real))
 
     bins = observed["bins"].T.astype(float)
     bins[0] = n_cells - bins.sum(0)
-    residual_variance = (observed["residuals"] + expected["at_zero"]) / n_cells
+    residual_variance = (observed["residuals"] + zeros_of_genes) / n_cells
     misfit = np.maximum(
         _histogram_score(bins, np.vstack([expected["bins"], n_cells - expected["bins"].sum(0)])),
         _variance_score(residual_variance, 1 - expected["absorbed"] / n_cells, expected["kurtosis"] / n_cells, n_cells),
@@ -71,26 +70,25 @@ def goodness(counts: Counts, whole_fit: Fit, real: np.ndarray) -> Goodness:
     ).spread(fitted)
 
 
-def _expect(fit: Fit, scored: np.ndarray) -> dict[str, np.ndarray]:
-    """Sum each gene's expectations over the cells, and score each cell as if all its counts were zero."""
-    score, expected = np.zeros(len(fit.mass)), {}  # type: ignore[var-annotated]
-    for members, weights, model, genes in fit.representatives():
-        mean, variance = model.mean, model.variance
-        at_zero = mean**2 / variance  # the squared residual of a zero, and the gene's information on capture
-        score[members] += weights @ at_zero[:, scored[genes]].sum(1)
-        cells, leverage = weights.sum(0), fit.capture_cv[members] ** 2 @ weights
-        sums = {
-            "mean": cells @ mean,
-            "square": cells @ (variance + mean**2),
-            "at_zero": cells @ at_zero,
-            "absorbed": leverage @ at_zero,  # by fitting capture
-            "kurtosis": cells @ model.kurtosis,
-            "bins": np.array([cells @ probability for probability in model.small_count_probabilities(_BINS)]),
-            "ungated_zeros": cells @ (1 + model.theta) ** -model.r,
+def _expect(fit: Fit) -> dict[str, np.ndarray]:
+    """Sum each gene's expectations over the cells."""
+    expected: dict[str, np.ndarray] = {}
+    for model, cells, capture_variance, genes in fit.stand_ins():
+        mean = model.mean
+        variance = model.variance
+        of_one_cell = {
+            "mean": mean,
+            "square": variance + mean**2,
+            "kurtosis": model.kurtosis,
+            "bins": np.array(model.small_count_probabilities(_BINS)),
+            "ungated_zeros": (1 + model.theta) ** -model.r,
         }
+        sums = {name: (cells * values).sum(-2) for name, values in of_one_cell.items()}
+        # Fitting a cell's capture absorbs some of each residual, by the gene's information on that capture.
+        sums["absorbed"] = (capture_variance * mean**2 / variance).sum(0)
         for name, values in sums.items():
-            expected.setdefault(name, np.zeros((*values.shape[:-1], len(scored))))[..., genes] += values
-    return expected | {"score": score}
+            expected.setdefault(name, np.zeros((*values.shape[:-1], len(fit.r))))[..., genes] += values
+    return expected
 
 
 def _observe(block: sparse.csr_array, fit: Fit, real: np.ndarray, *, fitted: np.ndarray, scored: np.ndarray) -> Summary:

@@ -13,7 +13,7 @@ from anndata import AnnData
 from .._analysis._goodness import Goodness
 from .._analysis._layers import OUTPUTS
 from .._base._options import Priors
-from .._models import MODELS, Plan, model_for
+from .._models import MODELS, Plan, layout_from_format_2, model_for
 from .._normalise._depth import MIXED_GENES, Depth, gene_ids, gene_set
 from ._commit import Key
 from ._private import array_key, mark
@@ -50,7 +50,7 @@ def migrated(adata: AnnData, owner: str) -> Entry:
         if is_fit(uns) and uns["format"] == 1:
             _fit_from_format_1(owner, values, uns)
         if is_fit(uns) and uns["format"] < FORMAT:
-            _fit_from_format_2(owner, values, uns)
+            _fit_from_format_2(adata, owner, values, uns)
 
     changed = {key for key in as_found.keys() | values.keys() if values.get(key) is not as_found.get(key)}
     unsaved = {key: values.get(key) for key in changed}
@@ -165,7 +165,7 @@ def _fit_from_format_1(key: str, values: Values, uns: dict[str, Any]) -> None:
     values[PRIVATE["obs"], "mass"] = (r_total + totals) * theta / (1 + theta)
 
 
-def _fit_from_format_2(key: str, values: Values, uns: dict[str, Any]) -> None:
+def _fit_from_format_2(adata: AnnData, key: str, values: Values, uns: dict[str, Any]) -> None:
     """Bring a fit's fields to format 3."""
     uns |= {"format": FORMAT, "params": _valid(uns["params"])}
     values["uns", key] = uns
@@ -175,13 +175,33 @@ def _fit_from_format_2(key: str, values: Values, uns: dict[str, Any]) -> None:
     if "groups" in uns:
         values[codes_key("group")] = _group_codes(key, values, uns)
     if uns["params"].get("n_factors"):
+        if "batches" in uns:
+            values[codes_key("batch")] = _batch_codes(adata, key, values, uns)
         _factors_from_format_2(key, values, uns)
 
 
 def _factors_from_format_2(key: str, values: Values, uns: dict[str, Any]) -> None:
-    """Convert the fields of a fit with factors. Public ones that no model reads now stay until the next fit."""
-    if "batches" in uns:
-        values[codes_key("batch")] = _codes(values.get(("obs", f"{key}_batch")), uns["batches"])
+    """Convert what places new cells. Public fields that no model reads now stay until the next fit."""
+    loadings_sd = values.get(("varm", f"{key}_loadings_sd"))
+    loadings = values.get(("varm", f"{key}_loadings"))
+    intercept = values.get(("var", f"{key}_intercept"))
+    if loadings_sd is None or loadings is None or intercept is None or "embedding" not in uns:
+        return
+    values["var", f"{key}_in_embedding"] = chosen = loadings_sd[:, 0] > 0
+    bias = values.get(("varm", f"{key}_batch_bias"), np.zeros((len(chosen), 1)))
+    if bias.shape[1] < len(uns.get("batches", ())):  # the fit cannot be read without them
+        return
+    uns |= layout_from_format_2(uns["embedding"], intercept[chosen], loadings[chosen], bias[chosen])
+
+
+def _batch_codes(adata: AnnData, key: str, values: Values, uns: dict[str, Any]) -> np.ndarray | None:
+    """Go by the batches' names or, if they were renamed, by the order of the categories."""
+    name = f"{key}_batch"
+    codes = _codes(values.get(("obs", name)), uns["batches"])
+    if codes is not None or ("obs", name) not in values:
+        return codes
+    labels = pd.Categorical(column(adata, "obs", name, name))
+    return labels.codes if len(labels.categories) == len(uns["batches"]) else None
 
 
 def _valid(params: dict[str, Any]) -> dict[str, Any]:

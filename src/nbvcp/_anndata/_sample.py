@@ -11,9 +11,11 @@ from scipy import sparse
 from .._analysis._goodness import Goodness, goodness
 from .._counts import open_counts, rounded_up, with_values
 from .._math._components import explained_by_depth, principal_components
+from .._models import Factors
 from .._normalise._expected_log import expected_log
 from .._normalise._layers import rescaled
 from . import _reading as read
+from ._batches import with_current_names
 from ._depths import fitted_counts
 from ._schema import fields_of
 from ._store import read_stored
@@ -54,7 +56,14 @@ class CellSample:
 
     @property
     def has_factors(self) -> bool:
-        return bool(self.fit.params.get("n_factors"))
+        return isinstance(self.fit, Factors)
+
+    @cached_property
+    def factors(self) -> Factors:
+        """The fit of the sample, with its batches under their present names."""
+        if not isinstance(self.whole_fit, Factors):
+            raise ValueError("This fit has no factors: run `nv.tl.nbvcp(adata, n_factors=30)` first.")
+        return with_current_names(self.adata, self.whole_fit).subset(self.rows)
 
     @cached_property
     def counts(self) -> sparse.csr_array:
@@ -91,7 +100,7 @@ class CellSample:
         }
         scores = {name: principal_components(with_values(block, x), self.n_components) for name, x in logs.items()}
         if self.has_factors:
-            scores["the embedding"] = self.fit.latent_space()[0][rows, : self.n_components]
+            scores["the embedding"] = self.factors.coordinates[rows, : self.n_components]
         return {name: (explained_by_depth(x, depth.total), x.var(0, dtype=float)) for name, x in scores.items()}
 
     @cached_property

@@ -55,7 +55,7 @@ class Counts(ABC):
 
     @abstractmethod
     def reduce(
-        self, summarise: Callable[..., Summary], *per_cell: Any, enlarge: int = 1, on_block: Any = None
+        self, summarise: Callable[..., Summary], *per_cell: Any, enlarge: float = 1, on_block: Any = None
     ) -> Summary:
         """Summarise every block. Blocks are `enlarge` times as large as usual, if summaries are costly to add.
 
@@ -92,7 +92,7 @@ class LocalCounts(Counts):
         self._canonical = False  # whether a pass has found every piece in need of no check or repair
 
     def reduce(
-        self, summarise: Callable[..., Summary], *per_cell: Any, enlarge: int = 1, on_block: Any = None
+        self, summarise: Callable[..., Summary], *per_cell: Any, enlarge: float = 1, on_block: Any = None
     ) -> Summary:
         sizes = np.empty(self.shape[0], dtype=np.int64)
         rewritten = []
@@ -109,7 +109,7 @@ class LocalCounts(Counts):
             return summary
 
         with serial_blas():
-            summary = merge(in_threads(work, self.slices(enlarge * BLOCK_SIZE)))
+            summary = merge(in_threads(work, self.slices(int(np.ceil(enlarge * BLOCK_SIZE)))))
         self._row_sizes, self._canonical = sizes, not rewritten
         return summary
 

@@ -34,7 +34,7 @@ class DaskCounts(Counts):
         self._rows = [slice(start, stop) for start, stop in pairwise(np.cumsum((0, *matrix.chunks[0])).tolist())]
 
     def reduce(
-        self, summarise: Callable[..., Summary], *per_cell: Any, enlarge: int = 1, on_block: Any = None
+        self, summarise: Callable[..., Summary], *per_cell: Any, enlarge: float = 1, on_block: Any = None
     ) -> Summary:
         parts = self._tasks(lambda block, *rows: summarise(rounded_up(block), *rows), per_cell)
         while len(parts) > 1:

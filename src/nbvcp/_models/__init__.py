@@ -1,6 +1,7 @@
-"""The models, behind one interface. Nothing outside this folder asks which of them it has."""
+"""The models, behind one interface. Outside this folder, only the uses of an embedding ask which one they have."""
 
 from ._fitting import MODELS, fit_model, model_for
 from ._interface import Fit, Labels
 from ._plan import Plan
 from ._scale import Scale
+from .factors import Factors, layout_from_format_2

@@ -5,7 +5,6 @@ import numpy as np
 from .._base import _messages as messages
 from .._counts import Statistics, serial_blas
 from .._normalise._reference import depth_floor
-from .._svi import import_jax
 from ._interface import Fit, Labels, Problem
 from ._plan import Plan
 from ._scale import Scale
@@ -26,19 +25,22 @@ def model_for(plan: Plan) -> type[Fit]:
 
 
 def fit_model(
-    plan: Plan, statistics: Statistics, totals: np.ndarray, labels: Labels, scale: Scale, rng: np.random.Generator
+    plan: Plan,
+    statistics: Statistics,
+    totals: np.ndarray,
+    labels: Labels,
+    scale: Scale,
+    rng: np.random.Generator,
+    parent_coordinates: np.ndarray | None = None,
 ) -> Fit:
     """Fit the genes in `statistics.mask`. `totals` are the cells' depths, with any genes that have been dropped."""
     floor = depth_floor(totals)
     real = totals >= floor
     mean_capture = scale.known_mean(statistics, totals, real)
-    import_jax()
-    from .._svi._optimiser import Optimiser
-    from .._svi._textbook import TextbookOptimiser
-
+    model = model_for(plan)
     with messages.progress() as bar, serial_blas():
-        optimiser = (TextbookOptimiser if plan.svi.textbook else Optimiser)(plan.svi, bar.update, rng)
-        fit = model_for(plan).fit(Problem(statistics, totals, real, labels, plan, optimiser, rng))
+        history = model.new_history(plan.svi, bar.update, rng)
+        fit = model.fit(Problem(statistics, totals, real, labels, plan, history, rng, parent_coordinates))
 
     unit = float(fit.relative_capture[real].mean())
     if mean_capture is None:
@@ -50,7 +52,7 @@ def fit_model(
         capture_scale=scale.kind,
         depth_floor=floor,
         n_cells=len(totals),
-        elbo=-np.array(optimiser.losses),
-        converged=bool(optimiser.converged),
+        elbo=-np.array(history.losses),
+        converged=bool(history.converged),
         params=plan.as_params(),
     )

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 from zlib import crc32
 
 import numpy as np
@@ -12,8 +12,10 @@ import pandas as pd
 from scipy import stats
 
 from .._base._fields import Columns, Record, private, reported, stored
+from .._base._options import SVIOptions
 from .._counts import Statistics, even_slices
 from .._math._distribution import CountDistribution
+from .._svi import History, import_jax
 from ._capture import capture_beta
 from ._plan import Plan
 
@@ -47,10 +49,16 @@ class Problem(NamedTuple):
     statistics: Statistics
     totals: np.ndarray  # the cells' depths, which include genes that have since been dropped
     real: np.ndarray  # the cells that are not near-empty barcodes
-    labels: Labels  # from the column that `plan.label_column` names; otherwise all alike
+    labels: Labels  # from the column that `plan.label_columns` name; otherwise all alike
     plan: Plan
-    optimiser: "Optimiser"
+    history: History
     rng: np.random.Generator
+    parent_coordinates: np.ndarray | None = None  # of these cells, if they are a slice of a fit with these batches
+
+    @property
+    def optimiser(self) -> "Optimiser":
+        """The history of a model that is fitted by SVI."""
+        return cast("Optimiser", self.history)
 
 
 class Marginal(NamedTuple):
@@ -63,13 +71,21 @@ class Marginal(NamedTuple):
     cell: int | None = None
 
 
-class StandIns(NamedTuple):
-    """A few cells, real or not, that stand for many in sums over the cells."""
+class Representatives(NamedTuple):
+    """A few cells, real or not, of which each of many cells is a weighted sum."""
 
     cells: np.ndarray
-    weights: np.ndarray  # cells × stand-ins
+    weights: np.ndarray  # cells × representatives
+    distribution: CountDistribution  # representatives × genes
+
+
+class StandIns(NamedTuple):
+    """A few distributions of each of some genes, that stand for all its counts in sums over the cells."""
+
     distribution: CountDistribution  # stand-ins × genes
-    genes: Any = slice(None)
+    cells: np.ndarray  # how many each stands for; one column may serve all genes
+    capture_variance: np.ndarray  # their summed squared coefficients of variation, likewise
+    genes: slice = slice(None)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,6 +109,15 @@ class Fit(Record, ABC):
     elbo: np.ndarray = stored("uns")
     converged: bool = stored("uns")
     params: dict[str, Any] = stored("uns")
+
+    @staticmethod
+    def new_history(options: SVIOptions, on_step: Callable[[], object], rng: np.random.Generator) -> History:
+        """Return what keeps a fit's record. By default that is the optimiser of SVI, which loads JAX."""
+        import_jax()
+        from .._svi._optimiser import Optimiser
+        from .._svi._textbook import TextbookOptimiser
+
+        return (TextbookOptimiser if options.textbook else Optimiser)(options, on_step, rng)
 
     @classmethod
     @abstractmethod
@@ -129,11 +154,27 @@ class Fit(Record, ABC):
         """Return the distribution of all the counts under each gene's own dispersion, which is what denoising needs."""
         return self.of_all_counts()
 
-    def representatives(self) -> Iterator[StandIns]:
-        """Cover every cell and gene once, for sums over the cells. By default each cell stands for itself."""
+    def representatives(self) -> Iterator[Representatives]:
+        """Cover every cell once. By default each stands for itself."""
         for rows in even_slices(len(self.mass), _CELLS_IN_CACHE):
             cells = np.arange(rows.start, rows.stop)
-            yield StandIns(cells, np.eye(len(cells)), self.subset(cells).of_all_counts())
+            yield Representatives(cells, np.eye(len(cells)), self.subset(cells).of_all_counts())
+
+    def stand_ins(self) -> Iterator[StandIns]:
+        """Cover every count once."""
+        variance = self.capture_cv**2
+        for cells, weights, distribution in self.representatives():
+            yield StandIns(distribution, weights.sum(0)[:, None], (variance[cells] @ weights)[:, None])
+
+    def zero_residuals(self, genes: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Sum the squared residuals of zeros: each cell's over the mask of `genes`, and each gene's over `cells`."""
+        of_cells = np.zeros(len(cells))
+        of_genes = np.zeros(len(genes))
+        for members, weights, distribution in self.representatives():
+            squares = distribution.mean**2 / distribution.variance
+            of_cells[members] = weights @ (squares @ genes)
+            of_genes += cells[members] @ weights @ squares
+        return of_cells, of_genes
 
     def variables(self) -> dict[str, tuple[Any, dict[str, Any]]]:
         """Return each parameter's values, with its axes. Those other than "cell" and "gene" come with labels."""
@@ -148,10 +189,6 @@ class Fit(Record, ABC):
         if (prior := self.prior_of_capture()) is not None:
             for cell, shapes in enumerate(zip(*capture_beta(self.capture, self.capture_cv), strict=True)):
                 yield Marginal("capture", {"": stats.beta(*shapes)}, prior.pdf, cell=cell)
-
-    def latent_space(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the cells' coordinates, the genes' loadings and the factors' strengths."""
-        raise ValueError("This fit has no factors: run `nv.tl.nbvcp(adata, n_factors=30)` first.")
 
     @reported("obs")
     def capture(self) -> np.ndarray:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from .._base._checks import whole
 from .._base._options import Priors, SVIOptions
@@ -21,7 +22,7 @@ class Plan:
     groupby: str | None = None
     n_components: int | None = None
     n_factors: int | None = None
-    batch_key: str | None = None
+    batch_key: str | list[str] | None = None
     priors: Priors = field(default_factory=Priors)
     svi: SVIOptions = field(default_factory=SVIOptions)
 
@@ -36,6 +37,10 @@ class Plan:
                 raise TypeError(f"`{name}` must be True or False, not {getattr(self, name)!r}.")
         if not isinstance(self.priors, Priors) or not isinstance(self.svi, SVIOptions):
             raise TypeError("`priors` must be an `nv.Priors` object, and `svi` an `nv.SVIOptions` object.")
+        if isinstance(self.batch_key, list | tuple | pd.Index | np.ndarray):
+            if not len(self.batch_key):
+                raise ValueError("`batch_key` must name at least one column of `obs`.")
+            object.__setattr__(self, "batch_key", list(dict.fromkeys(np.asarray(self.batch_key, dtype=object))))
         if self.n_components is not None:
             whole(self.n_components, "n_components", most=MAX_COMPONENTS)
         if self.n_factors is not None:
@@ -71,18 +76,10 @@ class Plan:
         return self.zero_inflated or not self.shared_p
 
     @property
-    def label_column(self) -> str | None:
-        """The column of `obs` that the model reads."""
-        return self.groupby or self.batch_key
-
-    @property
     def label_columns(self) -> list[str]:
-        """The columns that the model reads, however many."""
-        return [] if self.label_column is None else np.atleast_1d(self.label_column).tolist()
-
-    @property
-    def label_argument(self) -> str:
-        return "groupby" if self.batch_key is None else "batch_key"
+        """The columns of `obs` that the model reads."""
+        named = self.batch_key if self.groupby is None else self.groupby
+        return [] if named is None else named if isinstance(named, list) else [named]
 
     def as_params(self) -> dict[str, Any]:
         """Return the plan in a form that can be saved."""

@@ -12,7 +12,7 @@ from .._base._fields import stored
 from .._math._chebyshev import Chebyshev
 from .._math._distribution import CountDistribution, beta_with
 from ._capture import capture_beta
-from ._interface import Fit, Marginal, StandIns
+from ._interface import Fit, Marginal, Representatives
 
 _CELLS_AT_ONCE = 200_000  # bounds the cells × nodes matrix of weights
 _LEAST_SPREAD = 1e-4  # the squared coefficient of variation of capture, where noise explains all that is seen
@@ -42,8 +42,16 @@ class Proportional(Fit):
     def rates(self) -> CountDistribution:
         return CountDistribution(1 / self.dispersion, np.outer(self.relative_capture, self.mean * self.dispersion))
 
-    def representatives(self) -> Iterator[StandIns]:
-        return interpolated(self, self.kinds)
+    def representatives(self) -> Iterator[Representatives]:
+        """Let a few values of log capture stand for all the cells of each kind."""
+        for kind in np.unique(self.kinds):
+            alike = np.flatnonzero(self.kinds == kind)
+            for cells in np.array_split(alike, -(-len(alike) // _CELLS_AT_ONCE)):
+                x = np.log(self.relative_capture[cells])
+                grid = Chebyshev.spanning(x)
+                nodes, weights = (x, np.eye(len(x))) if len(x) <= grid.size else (grid.nodes, grid.weights(x))
+                at_nodes = self.subset(cells[: len(nodes)]).with_capture(np.exp(nodes), 0)
+                yield Representatives(cells, weights, at_nodes.of_all_counts())
 
     def rescaled(self, unit: float, mean_capture: float) -> Self:
         p = expit(logit(self.p) + np.log(unit * self.mean_capture / mean_capture))
@@ -96,15 +104,3 @@ class Proportional(Fit):
     def marginal_of_r(self, gene: int, posteriors: dict[str, object]) -> Marginal:
         shape, rate = self.params["priors"]["r"]
         return Marginal("r", posteriors, stats.gamma(shape, scale=1 / rate).pdf, gene=gene)
-
-
-def interpolated(fit: Fit, kinds: np.ndarray) -> Iterator[StandIns]:
-    """Let a few values of log capture stand for all the cells of each kind."""
-    for kind in np.unique(kinds):
-        alike = np.flatnonzero(kinds == kind)
-        for cells in np.array_split(alike, -(-len(alike) // _CELLS_AT_ONCE)):
-            x = np.log(fit.relative_capture[cells])
-            grid = Chebyshev.spanning(x)
-            nodes, weights = (x, np.eye(len(x))) if len(x) <= grid.size else (grid.nodes, grid.weights(x))
-            stand_ins = fit.subset(cells[: len(nodes)]).with_capture(np.exp(nodes), 0)
-            yield StandIns(cells, weights, stand_ins.of_all_counts())

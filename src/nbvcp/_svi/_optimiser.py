@@ -15,6 +15,7 @@ from numpyro.infer import SVI
 from numpyro.optim import Adam
 
 from .._base._options import SVIOptions
+from ._history import History
 from ._loading import TRACING
 from ._program import Params, Program, QuadratureELBO, at_means
 
@@ -32,18 +33,13 @@ _ROUNDING = 1e-13  # the relative error of a loss in float64
 _REGROWTH, _REGROWTH_BETWEEN_RUNS = 1.3, 1.5
 
 
-class Optimiser:
-    """One fit's budget of steps and record of losses, over however many runs it takes."""
+class Optimiser(History):
+    """Runs a NumPyro program's SVI."""
 
-    def __init__(self, options: SVIOptions, on_step: Callable[[], Any] = lambda: None, rng: Any = None) -> None:
-        self.options, self.on_step, self.rng = options, on_step, rng
-        self.losses: list[float] = []
-        self.converged = False
+    def __init__(self, options: SVIOptions, on_step: Callable[[], object] = lambda: None, rng: Any = None) -> None:
+        super().__init__(options, on_step)
+        self.rng = rng
         self._step_scale = 1.0
-
-    @property
-    def exhausted(self) -> bool:
-        return len(self.losses) >= self.options.max_steps
 
     def run(
         self,
@@ -78,12 +74,6 @@ class Optimiser:
             self.record(best_loss)
         self._step_scale = min(1.0, self._step_scale * _REGROWTH_BETWEEN_RUNS)
         return best
-
-    def record(self, loss: float) -> None:
-        if not np.isfinite(loss):
-            raise FloatingPointError(f"The loss is not finite at step {len(self.losses) + 1}; check the priors.")
-        self.losses.append(loss)
-        self.on_step()
 
 
 def shortened(optimizer: Any, gradient: Any, params: Any, state: Any, scale: float) -> tuple[Any, Any]:

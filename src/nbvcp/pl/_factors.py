@@ -36,7 +36,9 @@ def factors(
     >>> figure = nv.pl.factors(adata, show=False)
     """
     sample = CellSample(adata, key)
-    coordinates, loadings, strength = sample.fit.latent_space()
+    coordinates = sample.factors.coordinates
+    loadings = sample.factors.loadings
+    strength = sample.factors.strength
     shown, n_genes = min(whole(n_factors, "n_factors", MOST_PANELS), len(strength)), whole(n_genes, "n_genes", 20)
     figure, axes = style.panels(2 + shown, 4, (3.2, max(2.8, 0.8 + 0.36 * n_genes)))
     numbers = np.arange(1, len(strength) + 1)
@@ -49,7 +51,7 @@ def factors(
         ax.set_xlim(0.3, len(strength) + 0.7)
     if note := style.parent_note(adata, sample.fit):
         figure.suptitle(f"Factors{note}")
-    loaded = np.flatnonzero(np.nan_to_num(loadings).any(1))
+    loaded = np.flatnonzero(sample.factors.in_embedding == 1)
     for k, ax in enumerate(axes[2:]):
         ranked = loaded[np.argsort(loadings[loaded, k] * np.sqrt(np.minimum(sample.fit.mean[loaded], 1)))]
         genes = np.unique(np.concatenate([ranked[:n_genes], ranked[-n_genes:]]))

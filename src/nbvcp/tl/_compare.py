@@ -9,6 +9,7 @@ from anndata import AnnData
 
 from .._analysis._comparison import held_out_scores
 from .._anndata import _reading as read
+from .._anndata._batches import model_labels
 from .._anndata._depths import measure
 from .._anndata._locating import counts_layer
 from .._anndata._store import read_stored
@@ -83,7 +84,7 @@ def compare(
     stored = read_stored(adata)
     layer = counts_layer(stored, layer)
     generator = np.random.default_rng(rng)
-    labels = {name: read.group_labels(adata, plan.label_column, plan.label_argument) for name, plan in plans.items()}
+    labels = {name: model_labels(adata, plan) for name, plan in plans.items()}
     start = messages.info(f"comparing {len(plans)} models")
     statistics, depth, _ = measure(stored, layer, read.gene_mask(adata, mask_var))
     real = np.flatnonzero((depth.total >= depth_floor(depth.total)) & (statistics.totals > 0))

@@ -1,6 +1,6 @@
 """The fit."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 
 import numpy as np
@@ -8,6 +8,7 @@ from anndata import AnnData
 
 from .._analysis._layers import plan_layers
 from .._anndata import _reading as read
+from .._anndata._batches import model_labels, parent_coordinates
 from .._anndata._depths import measure
 from .._anndata._locating import counts_layer, matrix_of
 from .._anndata._store import Stored, check_writable, mixed_references, read_stored
@@ -28,7 +29,7 @@ def nbvcp(
     adata: AnnData,
     *,
     n_factors: int | None = None,
-    batch_key: str | None = None,
+    batch_key: str | Sequence[str] | None = None,
     layer: str | None = None,
     mask_var: read.Mask = None,
     outputs: str | Iterable[str] = ("norm", "log1p"),
@@ -61,7 +62,8 @@ def nbvcp(
         Fit this many latent factors (30 suits most data), and embed the cells for `sc.pp.neighbors`. This takes
         the place of variable genes, scaling and PCA.
     batch_key
-        With `n_factors`: a column of `obs` whose batches each get a bias for each gene, which the embedding leaves out.
+        With `n_factors`: a column of `obs` that names the samples, or several, whose combinations do. The embedding
+        brings together the cells that batches share. A warning names any batch that matches no other.
     mask_var
         The genes to fit and to count in each cell's total, as a Boolean array, a Series or a column of `var`. By
         default all that `var["feature_types"]` calls gene expression.
@@ -110,8 +112,9 @@ def nbvcp(
         The model's `r`, and the gene's own dispersion and mean count; NaN outside the fit.
     `var["nbvcp_share"]`
         The gene's share of the fitted molecules.
-    `obsm["X_nbvcp"]`, `obs["nbvcp_uncertainty"]`, `varm["nbvcp_loadings"]`, `var["nbvcp_has_loadings"]`
-        With `n_factors`: the embedding, how far each cell may be off in it, and the genes' loadings.
+    `obsm["X_nbvcp"]`, `obs["nbvcp_uncertainty"]`, `varm["nbvcp_loadings"]`, `var["nbvcp_in_embedding"]`
+        With `n_factors`: the embedding, how far each cell may be off in it, all genes' loadings, and the genes that
+        the embedding is made from.
     `layers["nbvcp_norm"]`, `layers["nbvcp_log1p"]`, ...
         One for each of `outputs`; lazy if the counts are on disk or in Dask.
     `uns["nbvcp"]`
@@ -147,14 +150,14 @@ def nbvcp(
     amounts = None if spike_ins is None else read.spike_amounts(adata, spike_ins)
     scale = Scale(mean_capture, molecules_per_cell, amounts, plan.priors.capture)
     mask = _genes(adata, mask_var, amounts)
-    labels = read.group_labels(adata, plan.label_column, plan.label_argument)
+    labels = model_labels(adata, plan)
 
     start = messages.info(f"fitting nbvcp to {adata.n_obs:,} cells")
     generator = np.random.default_rng(rng)
     statistics, depth, _ = measure(stored, layer, mask, histogram=True)
     of_x = _reference_of_x(stored, depth)
     depth = depth.at(reference or of_x or default_reference_depth(depth.total)).seeded(generator)
-    fit = fit_model(plan, statistics, depth.total, labels, scale, generator)
+    fit = fit_model(plan, statistics, depth.total, labels, scale, generator, parent_coordinates(stored, plan))
     if not fit.converged:
         messages.warn(f"The fit did not converge in {len(fit.elbo):,} steps: raise `svi=nv.SVIOptions(max_steps=...)`.")
 

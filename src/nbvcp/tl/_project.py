@@ -8,6 +8,7 @@ from anndata import AnnData
 
 from .._analysis._layers import plan_layers
 from .._anndata import _reading as read
+from .._anndata._batches import model_labels
 from .._anndata._depths import LEAST_SHARE, measure
 from .._anndata._locating import counts_layer, matrix_of
 from .._anndata._store import Stored, check_writable, read_fit, read_stored
@@ -85,7 +86,7 @@ def project(
         params["batch_key"] = batch_key
     plan = Plan.from_params(params)
     labelled = batch_key or all(read.has(query, ("obs", name)) for name in plan.label_columns)
-    labels = read.group_labels(query, plan.label_column if labelled else None, plan.label_argument)
+    labels = model_labels(query, plan if labelled else Plan())
     source = _match(read.names(query, "var"), read.names(reference, "var"))
     mask = (source >= 0) & fit.fitted[source]
     fit = fit.subset(genes=source[mask]).spread(mask).changed(n_cells=query.n_obs, params=params)

@@ -4,121 +4,87 @@ Distances in the factors themselves would count a change in a silent gene as muc
 coordinates are principal components of the cell's fitted expression, on a log scale that flattens towards zero.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
+from ..._counts import even_slices, in_threads
 from ..._math._components import leading_components
+from ..._math._elementary import exp, f32, log, vectorised
+from ..._math._predictor import cell_terms, gene_terms, log_rates
 from ._state import Gaussian
 
 # Posterior means shrink shallow cells towards the centre, where they become one another's neighbours. Undoing all of
 # that (a power of 1/2) would make deep cells hubs instead.
 _UNSHRINKING = 0.3
-_GAIN = 3  # expression is logged at this multiple of the mean depth: less blurs close types, more amplifies noise
-_ANCHORS = 128
-_LANDMARKS, _MOVING = 1500, 750  # cells compared to align a batch
-_MUTUAL_NEIGHBOURS, _ALIGNMENT_STEPS = 20, 12
-_PSEUDO_CELLS = 10  # a batch of a few cells cannot tell its bias from their biology, so it moves less
+_LOG_GAIN = np.log(3)  # expression is logged at three times the mean depth: less blurs close types, more adds noise
+_CELLS = 128  # in a slab, which then stays in the cache
+_SLABS_IN_TASK = 8
 
 
 class Embedding(NamedTuple):
-    """The map, which is stored whole so that it outlives any slicing of the genes. Factors are on the last axis."""
+    """The map, which is stored whole so that it outlives any slicing of the genes."""
 
-    intercepts: np.ndarray  # of the genes that had loadings
-    loadings: np.ndarray
+    coefficients: np.ndarray  # of the embedding's genes: the intercept, and then the loadings
     centre: np.ndarray  # of their logged means
     axes: np.ndarray  # genes × factors
-    resolved: np.ndarray  # the variance of the cells' posterior means
-    metric: np.ndarray  # the factors' weights while batches are aligned
-    anchors: np.ndarray  # 2 × anchors × factors: means and variances from which new cells start
-    landmarks: np.ndarray  # aligned cells, for new batches to align with
-    shifts: np.ndarray  # batches × factors
 
     @classmethod
-    def of(
-        cls, z: Gaussian, w: np.ndarray, signal: np.ndarray, batch: np.ndarray, n_batches: int, rng: Any
-    ) -> "Embedding":
-        """Build the map from the sample's posterior."""
-        blank, resolved = np.empty(0), np.maximum(1 - z.var, 1e-4).mean(0)
-        # A power between 0, which lets noisy factors in, and 1/2, which leaves only the strongest.
-        metric, anchors = signal**0.35, _anchors(z, signal**0.5, rng)
-        new = cls(
-            w[:, 0], w[:, 1:], blank, blank, resolved, metric, anchors, blank, np.zeros((n_batches, len(signal)), "f")
-        )
-        new = new._aligned(new.unshrunk(z, np), batch, rng)
-        factors = new.unshrunk(z, np) + new.shifts[batch]
-        logged = new._logged(factors, np)
+    def of(cls, factors: np.ndarray, coefficients: np.ndarray, signal: np.ndarray, seed: int) -> "Embedding":
+        """Build the map from a sample of cells."""
+        logged = log_rates(factors, coefficients, _LOG_GAIN)
+        _flatten(logged, np.empty_like(logged))
         centre = logged.mean(0)
-        scores, axes = leading_components(logged - centre, len(signal), int(rng.integers(2**32)), iterations=1)
+        logged -= centre
+        scores, axes = leading_components(logged, len(signal), seed, iterations=1)
         # A rotation changes no distance, and this one makes each coordinate follow its own factor.
-        axes = axes @ orthogonal_procrustes(scores, (factors - factors.mean(0)) * signal**0.5)[0]
-        return new._replace(centre=centre, axes=axes.astype("f"))
+        rotation = orthogonal_procrustes(scores, (factors - factors.mean(0)) * signal**0.5)[0]
+        return cls(coefficients, centre, (axes @ rotation).astype(np.float32))
 
-    def unshrunk(self, z: Gaussian, xp: Any) -> Any:
-        return z.mean * (self.resolved / xp.maximum(1 - z.var, 1e-4)) ** _UNSHRINKING
-
-    def coordinates(self, z: Gaussian, batch: Any, xp: Any) -> tuple[Any, Any]:
+    def coordinates(self, z: Gaussian) -> tuple[np.ndarray, np.ndarray]:
         """Return the coordinates, and the root mean square distance by which each cell may be off."""
-        logged = self._logged(self.unshrunk(z, xp) + self.shifts[batch], xp)
-        points = (logged - self.centre) @ self.axes
-        error = ((1 - xp.exp(-logged)) ** 2 @ self.loadings**2 * z.var).sum(1)  # by the delta method
+        genes = gene_terms(self.coefficients)
+        squared_loadings = self.coefficients[:, 1:] ** 2
+        points = np.empty_like(z.mean)
+        error = np.empty(len(points), np.float32)
+
+        def fill(slabs: list[slice]) -> None:
+            for rows in slabs:
+                logged = cell_terms(z.mean[rows], _LOG_GAIN) @ genes.T
+                squared_slope = np.empty_like(logged)
+                _flatten(logged, squared_slope)
+                logged -= self.centre
+                points[rows] = logged @ self.axes
+                error[rows] = np.vecdot(squared_slope @ squared_loadings, z.var[rows])  # by the delta method
+
+        slabs = even_slices(len(points), _CELLS)
+        list(in_threads(fill, [slabs[task] for task in even_slices(len(slabs), _SLABS_IN_TASK)]))
         # Distant cells are noisier, so they are drawn in, to the root of their distance from the centre.
-        divisor = ((points**2).sum(1) + error + 1e-12) ** 0.25
-        return points / divisor[:, None], xp.sqrt(error) / divisor
+        divisor = (np.vecdot(points, points) + error + 1e-12) ** 0.25
+        points /= divisor[:, None]
+        return points, np.sqrt(error) / divisor
 
     def reordered(self, order: np.ndarray) -> "Embedding":
-        by_gene = ("intercepts", "centre")
-        return Embedding(*(part if name in by_gene else part[..., order] for name, part in self._asdict().items()))
-
-    def shift_for(self, factors: np.ndarray) -> np.ndarray:
-        """Return the translation that leaves no mean difference between these cells and their mutual neighbours.
-
-        A bias alone would assume that all batches hold the same cell types.
-        """
-        factors, shift = factors[:_MOVING], np.zeros_like(self.metric)
-        target = self.landmarks * self.metric
-        across, down = (min(_MUTUAL_NEIGHBOURS, len(cells)) - 1 for cells in (target, factors))
-        for _ in range(_ALIGNMENT_STEPS):
-            points = (factors + shift) * self.metric
-            distance = (points**2).sum(1)[:, None] + (target**2).sum(1) - 2 * points @ target.T
-            moving, fixed = np.nonzero(distance <= np.partition(distance, across, axis=1)[:, [across]])
-            near = np.unique(fixed)
-            limit = np.partition(distance[:, near], down, axis=0)[down]
-            mutual = distance[moving, fixed] <= limit[np.searchsorted(near, fixed)]
-            shift += (self.landmarks[fixed[mutual]] - factors[moving[mutual]] - shift).mean(0)
-        return shift * np.float32(len(factors) / (len(factors) + _PSEUDO_CELLS))
-
-    def _aligned(self, factors: np.ndarray, batch: np.ndarray, rng: np.random.Generator) -> "Embedding":
-        """Align each batch with those before it, from the largest down."""
-        sizes, shifts, order = (
-            np.bincount(batch, minlength=len(self.shifts)),
-            self.shifts.copy(),
-            rng.permutation(len(batch)),
-        )
-        first, *others = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)]
-        factors, batch = factors[order], batch[order]
-        done = batch == first
-        for code in others:
-            landmarks = (factors + shifts[batch])[done][:_LANDMARKS]
-            shifts[code], done = (
-                self._replace(landmarks=landmarks).shift_for(factors[batch == code]),
-                done | (batch == code),
-            )
-        shifts -= (sizes @ shifts / sizes.sum()).astype("f")
-        return self._replace(shifts=shifts, landmarks=(factors + shifts[batch])[: 2 * _LANDMARKS])
-
-    def _logged(self, factors: Any, xp: Any) -> Any:
-        # The cap is far above any real mean, and keeps the exponential finite.
-        return xp.log(1 + _GAIN * xp.exp(xp.minimum(factors @ self.loadings.T + self.intercepts, 20)))
+        return Embedding(self.coefficients[:, np.append(0, order + 1)], self.centre, self.axes[:, order])
 
 
-def _anchors(z: Gaussian, weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return the means of clusters around k-means++ seeds, which lie far enough apart to cover rare populations."""
-    points = z.mean * weights
-    nearest, distance = np.zeros(len(points), dtype=int), ((points - points[0]) ** 2).sum(1)
-    for anchor in range(1, _ANCHORS):
-        new = ((points - points[np.argmax(distance / rng.exponential(size=len(points)))]) ** 2).sum(1)
-        nearest[new < distance], distance = anchor, np.minimum(new, distance)
-    members = (nearest == np.resize(np.unique(nearest), _ANCHORS)[:, None]).astype("f")  # repeated if there are few
-    return np.array([members @ values for values in z]) / members.sum(1, keepdims=True)
+def resolved_share(z: Gaussian) -> np.ndarray:
+    """Return the share of each factor's prior variance that each cell's counts have removed."""
+    return np.maximum(1 - z.var, 1e-4)
+
+
+def unshrunk(z: Gaussian, typical_share: np.ndarray) -> Gaussian:
+    """Undo some of the shrinkage by which each cell differs from one with the typical `resolved_share`."""
+    return z._replace(mean=z.mean * (typical_share / resolved_share(z)) ** _UNSHRINKING)
+
+
+@vectorised
+def _flatten(log_mean: np.ndarray, squared_slope: np.ndarray) -> None:
+    """Turn each log mean into log(1 + mean), and note the square of that function's slope."""
+    for cell in range(log_mean.shape[0]):
+        for gene in range(log_mean.shape[1]):
+            mean = exp(log_mean[cell, gene])
+            slope = mean / (f32(1) + mean)
+            log_mean[cell, gene] = log(f32(1) + mean)
+            squared_slope[cell, gene] = slope * slope

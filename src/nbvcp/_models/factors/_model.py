@@ -11,238 +11,222 @@ from scipy import sparse, stats
 
 from ..._base import _messages as messages
 from ..._base._fields import reported, spread, stored
-from ..._counts import Statistics, Summary, even_slices, per_entry, rounded_up, with_values
-from ..._math._chebyshev import Chebyshev
+from ..._base._options import SVIOptions
+from ..._counts import Statistics, Summary, even_slices, merge, with_values
+from ..._integration import remarks
 from ..._math._distribution import CountDistribution, log_coefficient
-from ..._svi import import_jax
-from .._dispersion import own_parameters
+from ..._math._predictor import cell_terms, gene_terms
+from ..._svi import History
 from .._interface import Fit, Labels, Marginal, Problem, StandIns
-from .._proportional import interpolated
-from ._embedding import Embedding
-from ._selection import select
-from ._state import Cells, Gaussian, Genes
+from ._fitting import fit_genes
+from ._layout import Cells, Layout
+from ._placing import Placer, cell_elbo
+from ._state import Gaussian
+from ._sums import Mass, bands, means_at, saturated_sums
 
-_SAMPLE, _PER_BATCH = 10_000, 40  # cells that the loadings are fitted on
-_PSEUDO_COUNT = 0.1  # keeps the capture of an empty cell, and the mean of an unseen gene, above 0
-_CELLS_AT_ONCE = 2048  # whose dense counts are held
+_PSEUDO_COUNT = 0.1  # keeps the capture of an empty cell above 0
+_CELLS_AT_ONCE = 2048  # that are placed together, since a Dask chunk may be large
+_BLOCK_SCALE = 0.4  # placing takes long for each count, so smaller blocks keep all threads busy on small data
+_BANDS = 64  # of a gene's means, over which expectations are summed
+_GENES_IN_CACHE = 512  # whose bands' distributions are held at once
+_CELLS_FOR_SPREAD = 20_000  # random ones, among which the spread of a gene's rates is measured
+_SHALLOW = 0.1  # relative capture, below which a cell's factors say little
+_REFERENCE = "(reference)"  # the one batch of a fit without batches
 
 
 @dataclass(frozen=True, kw_only=True)
 class Factors(Fit):
-    """Counts are negative binomial, with the mean capture × exp(intercept + factors · loadings + bias)."""
+    """Counts are negative binomial, with the mean capture × exp(intercept + factors · loadings)."""
 
     coordinates: np.ndarray = stored("obsm", "X_{key}")
     uncertainty: np.ndarray = stored("obs")
     factors: np.ndarray = stored("obsm")
     factors_sd: np.ndarray = stored("obsm")
-    batch: pd.Categorical = stored("obs", optional=True, among="batches")
+    batch: pd.Categorical | None = stored("obs", optional=True, among="batches")
+    in_embedding: np.ndarray = stored("var")
     intercept: np.ndarray = stored("var")
     intercept_sd: np.ndarray = stored("var")
     loadings: np.ndarray = stored("varm")
     loadings_sd: np.ndarray = stored("varm")
-    batch_bias: np.ndarray | None = stored("varm", optional=True)
+    batch_bias: np.ndarray | None = stored("varm", optional=True)  # genes × batches; only format 2 fitted one
     batches: np.ndarray | None = stored("uns", optional=True)
-    bias_sd: float = stored("uns")  # of the prior on a batch's bias
     strength: np.ndarray = stored("uns")  # the variance of each coordinate
     mean_total: float = stored("uns")
+    anchors: np.ndarray = stored("uns")  # factors from which cells start
     embedding: dict[str, np.ndarray] = stored("uns")
+    batch_map: dict[str, np.ndarray] = stored("uns")
 
     @reported("var")
     def has_loadings(self) -> np.ndarray:
         return self.loadings_sd[:, 0] > 0
 
+    @property
+    def layout(self) -> Layout:
+        return Layout.read(self.embedding, self.batch_map)
+
+    @property
+    def z(self) -> Gaussian:
+        return Gaussian(self.factors, self.factors_sd**2)
+
+    @staticmethod
+    def new_history(options: SVIOptions, on_step: Callable[[], object], rng: np.random.Generator) -> History:
+        return History(options, on_step)
+
     @classmethod
     def fit(cls, problem: Problem) -> Self:
-        from ._inference import fit_sample, unexplained_dispersions
-
-        statistics, totals, real, (codes, names), plan, optimiser, rng = problem
-        mean_total = float(totals[real].mean() + _PSEUDO_COUNT)
-        size = (totals + _PSEUDO_COUNT) / mean_total
-        mean, dispersion, dispersion_sd = (table[:, 0] for table in own_parameters(statistics, totals, size, real))
-        rows, columns = select(statistics.counts, size, real, mean, _SAMPLE + _PER_BATCH * (len(names) - 1), rng)
-        n_factors = _affordable(plan.n_factors or 1, len(rows), len(columns))
-        block = rounded_up(statistics.counts.take(rows, columns))
-        cells = _cells(block, size[rows], codes[rows])
-        z, genes, signal = solution = fit_sample(block, cells, totals[rows], (n_factors, len(names)), optimiser)
-        _, dispersion[columns], dispersion_sd[columns] = unexplained_dispersions(block, cells, solution)
-
-        def of_all_genes(values: np.ndarray) -> np.ndarray:
-            loaded = np.isin(np.arange(len(mean)), columns)
-            return spread(spread(values, loaded[statistics.mask], 0), statistics.mask)
-
-        (w, w_sd), molecules = (
-            map(of_all_genes, (genes.w.mean, np.sqrt(genes.w.var))),
-            mean * real.sum() + _PSEUDO_COUNT,
-        )
-        intercept = np.where(w_sd[:, 0] > 0, w[:, 0], np.log(molecules / real.sum()))
-        intercept_sd = np.where(w_sd[:, 0] > 0, w_sd[:, 0], np.sqrt(1 / molecules + dispersion / real.sum()))
+        mask = problem.statistics.mask
+        mean_total = float(problem.totals[problem.real].mean() + _PSEUDO_COUNT)
+        genes = fit_genes(problem, (problem.totals + _PSEUDO_COUNT) / mean_total)
+        w = genes.w.mean
+        w_sd = np.sqrt(genes.w.var)
         fit = cls(
-            r=1 / dispersion,
-            r_sd=dispersion_sd / dispersion**2,
-            mean=mean,
-            dispersion=dispersion,
-            dispersion_sd=dispersion_sd,
-            share=mean / mean_total,
-            intercept=intercept,
-            intercept_sd=intercept_sd,
+            r=1 / genes.dispersion,
+            r_sd=genes.dispersion_sd / genes.dispersion**2,
+            mean=genes.mean,
+            dispersion=genes.dispersion,
+            dispersion_sd=genes.dispersion_sd,
+            in_embedding=genes.in_embedding,
+            intercept=w[:, 0],
+            intercept_sd=w_sd[:, 0],
             loadings=w[:, 1:],
             loadings_sd=w_sd[:, 1:],
-            batch_bias=None if genes.b is None else of_all_genes(genes.b.mean),
-            batches=None if plan.batch_key is None else np.array(names, dtype=object),
-            bias_sd=genes.b_prior_sd,
-            embedding=Embedding.of(z, genes.w.mean, signal, cells.batch, len(names), rng)._asdict(),
+            anchors=genes.anchors,
             mean_total=mean_total,
             mean_capture=1.0,
-        )
-        return fit._placed(statistics, totals, codes, optimiser.on_step)._by_strength(real)
+        ).spread(mask)
+        fit = fit._with_factors(problem.statistics, problem.totals, problem.history.on_step)
 
-    def _by_strength(self, real: np.ndarray) -> Self:
-        strength = self.coordinates[real].var(0, dtype=float)
-        order, names = (
-            np.argsort(-strength, kind="stable"),
-            ("coordinates", "factors", "factors_sd", "loadings", "loadings_sd"),
-        )
-        reordered = {name: np.ascontiguousarray(getattr(self, name)[:, order]) for name in names}
-        return self.changed(**reordered, strength=strength[order], embedding=self._map.reordered(order)._asdict())
-
-    @property
-    def _map(self) -> Embedding:
-        return Embedding(**self.embedding)
-
-    def _genes(self, *, own_dispersions: bool = False) -> Genes:
-        loaded = self.has_loadings
-        columns = (self.intercept, self.loadings), (self.intercept_sd**2, self.loadings_sd**2)
-        w = Gaussian(*(np.column_stack([first[loaded], rest[loaded]]).astype("f") for first, rest in columns))
-        genes = Genes.known(w, None if self.batch_bias is None else self.batch_bias[loaded], self.bias_sd)
-        return genes._replace(r=self.r[loaded].astype("f")) if own_dispersions else genes
+        names = problem.labels.names
+        cells = Cells(fit.z, problem.labels.codes, problem.real)
+        layout = Layout.of(cells, genes.state, genes.sample, problem.parent_coordinates, problem.rng)
+        for remark in remarks(layout.batch_map, names):
+            messages.warn(remark)
+        fit = fit._laid_out(layout, cells, names if problem.plan.label_columns else None)
+        return fit._by_strength(problem.real)
 
     def place(self, statistics: Statistics, totals: np.ndarray, labels: Labels) -> Self:
-        fit, codes = self._with_batches(statistics, totals, labels)
-        return fit._placed(statistics, totals, codes)
+        self._check_embedding_genes()
+        fit = self._with_factors(statistics, totals)
+        layout = self.layout
+        rng = np.random.default_rng(0)
+        known = [_REFERENCE] if self.batches is None else list(self.batches)
+        cells = Cells(fit.z, labels.codes, totals >= min(self.depth_floor, np.median(totals)))
+        if self.batches is None and labels.names == [""] and layout.holds(cells, rng):
+            return fit._laid_out(layout, cells, None)
 
-    def _with_batches(self, statistics: Statistics, totals: np.ndarray, labels: Labels) -> tuple[Self, np.ndarray]:
-        """Add those of the cells' batches that are new, and return each cell's batch."""
-        import_jax()
-        from ._placing import fit_new_batches
-
-        if not self.has_loadings.any():
-            raise ValueError("These cells share none of the genes that have loadings.")
-        if self.batches is None and labels.names == [""]:
-            return self, labels.codes
-        known = ["(reference)"] if self.batches is None else list(self.batches)
         labels = labels._replace(names=[name or f"(batch {len(known) + 1})" for name in labels.names])
-        batches = np.array([*known, *(name for name in labels.names if name not in known)], dtype=object)
-        codes, n_new, rng = labels.among(batches, "batches"), len(batches) - len(known), np.random.default_rng(0)
-        if not n_new:
-            return self, codes
-        bias = np.zeros((len(self.r), 1), "f") if self.batch_bias is None else self.batch_bias
-        bias, shifts = np.pad(bias, ((0, 0), (0, n_new))), np.pad(self._map.shifts, ((0, n_new), (0, 0)))
-        candidates = np.flatnonzero((codes >= len(known)) & (totals >= self.depth_floor))
-        if len(rows := rng.permutation(candidates)[: _SAMPLE // 5 + _PER_BATCH * n_new]):
-            block = rounded_up(statistics.counts.take(rows, np.flatnonzero(self.has_loadings)))
-            cells = _cells(block, (totals[rows] + _PSEUDO_COUNT) / self.mean_total, codes[rows] - len(known))
-            genes = self.changed(batch_bias=bias[:, -n_new:])._genes()
-            bias[self.has_loadings, -n_new:], shifts[-n_new:] = fit_new_batches(cells, genes, self._map)
-        return self.changed(batches=batches, batch_bias=bias, embedding=self.embedding | {"shifts": shifts}), codes
+        names = list(dict.fromkeys([*known, *labels.names]))
+        cells = cells._replace(batch=labels.among(names, "batches"))
+        if len(names) > len(known):
+            layout = layout.with_new_batches(cells, len(names), rng)
+            for remark in remarks(layout.batch_map, names, first=len(known)):
+                messages.warn(remark)
+        return fit._laid_out(layout, cells, names)
 
-    def _placed(self, statistics: Statistics, totals: np.ndarray, codes: np.ndarray, on_block: Any = None) -> Self:
-        size, fit = (totals + _PSEUDO_COUNT) / self.mean_total, self.subset(cells=slice(0))
-        found = statistics.counts.reduce(partial(_in_pieces, fit._place_block), size, codes, on_block=on_block).cells
-        mass = (found.pop("mass") + self._over_plain_genes(size, lambda r, odds: r * odds / (1 + odds))) / self._seen
-        batch = None if self.batches is None else pd.Categorical.from_codes(codes, list(self.batches))
-        return self.changed(**found, mass=mass, batch=batch).with_capture(size, (totals + 1.0) ** -0.5)
+    def _check_embedding_genes(self) -> None:
+        if not (self.in_embedding == 1).any():
+            raise ValueError("These cells share none of the genes that the embedding is made from.")
+
+    def _with_factors(self, statistics: Statistics, totals: np.ndarray, on_block: Callable | None = None) -> Self:
+        """Replace the cells by these, as yet without coordinates."""
+        size = (totals + _PSEUDO_COUNT) / self.mean_total
+        in_embedding = self.in_embedding == 1  # it is NaN for genes that were added
+        fit = self.subset(cells=slice(0)).changed(in_embedding=in_embedding, batch_bias=None)
+        placer = Placer(fit._w.at(in_embedding), self.anchors, in_embedding)
+        work = partial(_place_block, placer=placer, mass=Mass(fit._w.mean, self.dispersion))
+        log_size = np.log(size).astype(np.float32)
+        found = statistics.counts.reduce(work, log_size, enlarge=_BLOCK_SCALE, on_block=on_block).cells
+        # The genes that are gone held their share of the mass too.
+        seen = np.nansum(self.mean) / (self.mean_total - _PSEUDO_COUNT)
+        fit = fit.changed(factors=found["factors"], factors_sd=found["factors_sd"], mass=found["mass"] / seen)
+        return fit.with_capture(size, (totals + 1.0) ** -0.5)
+
+    def _laid_out(self, layout: Layout, cells: Cells, names: list[str] | None) -> Self:
+        coordinates, uncertainty = layout.coordinates(cells.z, cells.batch)
+        return self.changed(
+            coordinates=coordinates,
+            uncertainty=uncertainty,
+            batch=None if names is None else pd.Categorical.from_codes(cells.batch, names),
+            batches=None if names is None else np.array(names, dtype=object),
+            **layout.stored(),
+        )
+
+    def _by_strength(self, real: np.ndarray) -> Self:
+        strength = self.coordinates.var(0, dtype=float, where=real[:, None])
+        order = np.argsort(-strength, kind="stable")
+        by_factor = "coordinates", "factors", "factors_sd", "loadings", "loadings_sd", "anchors"
+        reordered = {name: getattr(self, name).take(order, axis=1) for name in by_factor}
+        return self.changed(**reordered, strength=strength[order], **self.layout.reordered(order).stored())
 
     @property
-    def _seen(self) -> float:
-        """The share of a cell's molecules that the genes at hand hold."""
-        return float(np.nansum(self.mean) / (self.mean_total - _PSEUDO_COUNT))
+    def _w(self) -> Gaussian:
+        mean = np.column_stack([self.intercept, self.loadings]).astype(np.float32)
+        sd = np.column_stack([self.intercept_sd, self.loadings_sd]).astype(np.float32)
+        return Gaussian(mean, sd**2)
 
-    def _place_block(self, block: sparse.csr_array, size: np.ndarray, batch: np.ndarray) -> dict[str, np.ndarray]:
-        import_jax()
-        from ._placing import describe, posterior
+    def terms(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the cells' and the genes' terms of the linear predictor."""
+        factors = self.factors
+        coefficients = np.column_stack([self.intercept, self.loadings])
+        if self.batch is not None and self.batch_bias is not None:  # a bias is the loading on being in its batch
+            factors = np.hstack([factors, self.batch.codes[:, None] == np.arange(self.batch_bias.shape[1])])
+            coefficients = np.hstack([coefficients, self.batch_bias])
+        return cell_terms(factors, np.log(self.relative_capture)), gene_terms(coefficients)
 
-        cells = _cells(block[:, self.has_loadings], size, batch)
-        z = posterior(cells, self._genes(), self._map)
-        coordinates, uncertainty, mass = describe(cells, z, self._genes(own_dispersions=True), self._map)
-        plain = self.fitted & ~self.has_loadings
-        odds = per_entry(block, size) * np.where(plain, np.exp(self.intercept) / self.r, 0)[block.indices]
-        mass = mass + with_values(block, block.data * odds / (1 + odds)) @ np.ones(len(plain))
-        return {
-            "coordinates": coordinates,
-            "uncertainty": uncertainty,
-            "factors": z.mean,
-            "factors_sd": z.var**0.5,
-            "mass": mass,
-        }
-
-    def _over_plain_genes(self, size: np.ndarray, term: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        """Sum `term(r, θ)`, which is about proportional to a cell's size, over the genes without loadings."""
-        plain, x = self.fitted & ~self.has_loadings, np.log(size)
-        grid, r = Chebyshev.spanning(x), self.r[plain]
-        sums = term(r, np.exp(grid.nodes[:, None] + self.intercept[plain]) / r).sum(1) / np.exp(grid.nodes)
-        return size * grid.interpolant(sums[None])(x)
+    def of_all_counts(self) -> CountDistribution:
+        cells, genes = self.terms()
+        return CountDistribution(self.r, np.exp(cells @ genes.T) / self.r)
 
     def distribution(self, cell: np.ndarray, gene: np.ndarray) -> CountDistribution:
-        loaded = self.has_loadings
-        effects = self.factors @ self.loadings[loaded].T
-        if self.batch_bias is not None:
-            effects += self.batch_bias[loaded].T[self.batch.codes]
-        elif self.batches is not None and len(self.batches) > 1:
-            raise ValueError("The fit has lost its batches' biases, in `varm`: run `nv.tl.nbvcp` again.")
-        # Genes without loadings all read one more column, of ones.
-        folds, column = np.exp(np.pad(effects, ((0, 0), (0, 1)))), np.where(loaded, np.cumsum(loaded) - 1, -1)
-        odds = self.relative_capture[cell] * (np.exp(self.intercept) / self.r)[gene] * folds[cell, column[gene]]
-        return CountDistribution(self.r[gene], odds)
+        cell, gene = np.broadcast_arrays(cell, gene)
+        means = means_at(cell.flatten(), gene.flatten(), *self.terms()).reshape(cell.shape)
+        r = self.r[gene]
+        return CountDistribution(r, means / r)
 
-    def representatives(self) -> Iterator[StandIns]:
-        """Interpolate the genes without loadings. For the others, each cell stands for itself."""
-        loaded = self.has_loadings
-        for stand_ins in interpolated(self.subset(genes=~loaded), np.zeros(len(self.mass))):
-            yield stand_ins._replace(genes=~loaded)
-        for stand_ins in Fit.representatives(self.subset(genes=loaded)):
-            yield stand_ins._replace(genes=loaded)
+    def stand_ins(self) -> Iterator[StandIns]:
+        """Let bands of each gene's own means stand for the cells."""
+        found = bands(*self.terms(), _BANDS, self.capture_cv**2)
+        odds = np.maximum(found.means, 1e-12) / self.r[:, None]  # an empty band has no weight, but must be finite
+        for genes in even_slices(len(self.r), _GENES_IN_CACHE):
+            distribution = CountDistribution(self.r[genes], odds[genes].T)
+            yield StandIns(distribution, found.cells[genes].T, found.weights[genes].T, genes)
+
+    def zero_residuals(self, genes: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return saturated_sums(*self.terms(), self.dispersion, genes, cells)
 
     scores_are_bounds = True
 
     def log_predictive(self, statistics: Statistics, labels: Labels) -> np.ndarray:
         """Return the ELBO. Log capture is normal around that of the total, under the fitted cells' distribution."""
         totals = statistics.totals
-        (fit, codes), size = self._with_batches(statistics, totals, labels), (totals + _PSEUDO_COUNT) / self.mean_total
-        of_counts = statistics.counts.reduce(partial(_in_pieces, fit._score_block), size, codes).cells["score"]
-        of_zeros = self._over_plain_genes(size, lambda r, odds: -r * np.log1p(odds))
-        logs, variance = np.log(self.relative_capture), 1 / (totals + 1)
+        placed = self._with_factors(statistics, totals)
+        of_counts = statistics.counts.reduce(*placed.by_block(_score_block)).cells["score"]
+        logs = np.log(self.relative_capture)
+        variance = 1 / (totals + 1)
         prior = stats.norm(logs.mean(), np.sqrt(logs.var() + variance.mean()))
         # The entropy's 1/2 cancels the most that capture's uncertainty can cost the counts.
-        of_capture = prior.logpdf(np.log(size)) - variance / (2 * prior.var()) + np.log(2 * np.pi * variance) / 2
-        return of_counts + of_zeros + of_capture
-
-    def _score_block(self, block: sparse.csr_array, size: np.ndarray, batch: np.ndarray) -> dict[str, np.ndarray]:
-        from ._placing import bound, posterior
-
-        cells, gene = _cells(block[:, self.has_loadings], size, batch), block.indices
-        of_loaded = bound(cells, posterior(cells, self._genes(), self._map), self._genes(own_dispersions=True))
-        odds = per_entry(block, size) * (np.exp(self.intercept) / self.r)[gene]
-        terms = log_coefficient(block.data, self.r[gene]) - block.data * np.log1p(1 / odds) * ~self.has_loadings[gene]
-        return {"score": of_loaded + with_values(block, terms) @ np.ones(len(self.r))}
+        entropy = np.log(2 * np.pi * variance) / 2
+        return of_counts + prior.logpdf(np.log(placed.relative_capture)) - variance / (2 * prior.var()) + entropy
 
     def draws(self, n_draws: int, rng: np.random.Generator) -> Iterator[Self]:
         names = "intercept", "loadings", "factors"
         for _ in range(n_draws):
             drawn = {name: rng.normal(getattr(self, name), getattr(self, f"{name}_sd")) for name in names}
-            r, capture = rng.lognormal(np.log(self.r), self.r_sd / self.r), rng.lognormal(0, self.capture_cv)
-            yield self.changed(**drawn, r=r, relative_capture=self.relative_capture * capture)
+            r = rng.lognormal(np.log(self.r), self.r_sd / self.r)
+            capture = self.relative_capture * rng.lognormal(0, self.capture_cv)
+            yield self.changed(**drawn, r=r, relative_capture=capture)
 
     def n_parameters(self) -> int:
-        per_gene = self.loadings.shape[1] + (0 if self.batch_bias is None else self.batch_bias.shape[1] - 1)
-        return int(2 * self.fitted.sum() + per_gene * self.has_loadings.sum() + 2)
+        return int(2 * self.fitted.sum() + self.loadings.shape[1] * self.has_loadings.sum() + 2)
 
     def compositions(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Add the spread of a gene's fitted rates, over some cells that are not shallow, to its own dispersion."""
-        some = self.subset(np.argsort(self.relative_capture < 0.1, kind="stable")[:_CELLS_AT_ONCE], self.has_loadings)
-        rates = some.of_all_counts().mean / some.relative_capture[:, None]
-        explained = spread(rates.var(0) / rates.mean(0) ** 2, self.has_loadings, 0)
+        """Add the spread of a gene's fitted rates, over cells that are not shallow, to its own dispersion."""
+        deep = np.flatnonzero(self.relative_capture >= min(_SHALLOW, self.relative_capture.max()))
+        some = self.subset(np.random.default_rng(0).permutation(deep)[:_CELLS_FOR_SPREAD], self.fitted)
+        found = bands(*some.with_capture(np.ones(len(some.mass)), 0).terms(), _BANDS)
+        second_moment = np.vecdot(found.sums, found.means) * len(some.mass) / found.sums.sum(1) ** 2
         mean = (self.mean + 1e-12) / self.mean_total
-        return {"": (mean, 1 / ((1 + self.dispersion) * (1 + explained) - 1))}
+        return {"": (mean, 1 / ((1 + self.dispersion) * spread(second_moment, self.fitted) - 1))}
 
     def variables(self) -> dict[str, tuple[Any, dict[str, Any]]]:
         factor = {"factor": list(range(self.loadings.shape[1]))}
@@ -258,27 +242,20 @@ class Factors(Fit):
         for cell, (mean, sd) in enumerate(zip(self.factors[:, 0], self.factors_sd[:, 0], strict=True)):
             yield Marginal("first factor", {"": stats.norm(mean, sd)}, stats.norm.pdf, cell=cell)
 
-    def latent_space(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        return self.coordinates, self.loadings, self.strength
 
-
-def _cells(block: sparse.csr_array, size: np.ndarray, batch: np.ndarray) -> Cells:
-    return Cells(block.astype("f").toarray(), np.log(size).astype("f"), batch.astype(np.int32))
-
-
-def _in_pieces(function: Callable[..., dict[str, np.ndarray]], block: sparse.csr_array, *per_cell: Any) -> Summary:
-    """Apply `function` to a few cells at a time, since a Dask chunk may be large."""
-    pieces = even_slices(block.shape[0], _CELLS_AT_ONCE)
-    parts = [function(block[rows], *(values[rows] for values in per_cell)) for rows in pieces]
-    return Summary({name: np.concatenate([part[name] for part in parts]) for name in parts[0]}, {})
-
-
-def _affordable(n_factors: int, n_cells: int, n_genes: int) -> int:
-    most = min(n_cells, n_genes) - 1
-    if most < 1:
-        raise ValueError(
-            f"Factors need two cells and two genes that they express, but there are {n_cells} and {n_genes}."
+def _place_block(block: sparse.csr_array, log_size: np.ndarray, *, placer: Placer, mass: Mass) -> Summary:
+    parts = []
+    for rows in even_slices(len(log_size), _CELLS_AT_ONCE):
+        piece = block if len(log_size) <= _CELLS_AT_ONCE else block[rows]
+        z = placer.posterior(piece, log_size[rows])
+        parts.append(
+            Summary({"factors": z.mean, "factors_sd": z.var**0.5, "mass": mass.of(piece, z.mean, log_size[rows])}, {})
         )
-    if most < n_factors:
-        messages.info(f"    fitting {most} factors, which is all that {n_cells:,} cells and {n_genes:,} genes allow")
-    return min(most, n_factors)
+    return merge(parts)
+
+
+def _score_block(block: sparse.csr_array, fit: Factors) -> Summary:
+    """Only the embedding's genes have a say in a cell's factors, so the bound is not the tightest."""
+    coefficients = with_values(block, log_coefficient(block.data, fit.r[block.indices])).sum(1)
+    log_size = np.log(fit.relative_capture)
+    return Summary({"score": coefficients + cell_elbo(block, log_size, fit.z, fit._w, fit.r)}, {})

@@ -1,69 +1,102 @@
-"""Cells' factors and coordinates, given the genes. No cell's result depends on another's."""
+"""Cells' factors, given the genes. No cell's result depends on another's."""
 
-from typing import Any
-
-import jax
-import jax.numpy as jnp
+import numba
 import numpy as np
+from scipy import sparse
 
-from ._embedding import Embedding
-from ._program import Data
-from ._slabs import GeneSlabs, by_cells, step_cells
-from ._state import Cells, Gaussian, Genes
+from ..._counts import even_slices, with_values
+from ..._math._predictor import log_rates
+from ._inference import divergence
+from ._likelihood import expected_log_likelihood
+from ._state import Gaussian, Predictor
+from ._steps import CellSteps, Step
 
-_MOST_STEPS = 8
-_SETTLED = 5.0  # nats: a Newton step that gains less leaves far less than the posterior's width to go
-_BIAS_ROUNDS = 4
-
-
-def posterior(cells: Cells, genes: Genes, embedding: Embedding) -> Gaussian:
-    """Step each cell, from the anchor that suits it best, until it has settled."""
-    z = Gaussian(*embedding.anchors[:, by_cells(_best_anchor, cells, None, genes, embedding.anchors[0])])
-    moving = np.arange(len(cells.batch))
-    for _ in range(_MOST_STEPS):
-        some = cells if len(moving) == len(cells.batch) else cells.at(moving)
-        (z.mean[moving], z.var[moving]), gain, _ = step_cells(some, z.at(moving), genes)
-        if not len(moving := moving[gain > _SETTLED]):
-            break
-    return z
+_CELLS = 96  # in a slab, whose few arrays then stay in the cache
+_ROUGH_STEPS = 3  # that leave out the predictor's variance, and so take half as long
+_MOST_ROUNDS = 10
+_SETTLED = 1.0  # nats: after a step that gains less, far less than the posterior's width is left to go
 
 
-def describe(cells: Cells, z: Gaussian, genes: Genes, embedding: Embedding) -> tuple[np.ndarray, ...]:
-    """Return the coordinates, their uncertainty, and the sum of these genes' expected rates given the counts."""
-    return by_cells(_describe, cells, z, genes, embedding)
+class Placer:
+    """Finds the posterior of any cell's factors. Blocks have all genes, of which `columns` are the embedding's."""
+
+    def __init__(self, w: Gaussian, anchors: np.ndarray, columns: np.ndarray) -> None:
+        self._anchors = anchors
+        self._steps = CellSteps.of(w, anchors)
+        self._genes = self._steps.design.predictor
+        self._position = np.where(columns, np.cumsum(columns) - 1, len(w.mean)).astype(np.uint32)
+        log_rate = log_rates(anchors, w.mean)
+        log_share = log_rate - np.log(np.exp(log_rate).sum(1, keepdims=True))
+        self._log_share = np.ascontiguousarray(log_share.T)
+
+    def posterior(self, block: sparse.csr_array, log_size: np.ndarray) -> Gaussian:
+        """Step each cell, from the anchor under which its counts are likeliest, until it has settled."""
+        chosen = self._chosen_counts(block)
+        anchor = np.argmax(chosen @ self._log_share, axis=1)
+        z = Gaussian.known(self._anchors[anchor])
+        moving = np.arange(len(anchor))
+        for number in range(_MOST_ROUNDS):
+            gain = np.empty(len(moving))
+            for slab in even_slices(len(moving), _CELLS):
+                rows = moving[slab]
+                counts = _dense_rows(chosen.data, chosen.indices, chosen.indptr, rows, chosen.shape[1])
+                step = self._step(counts, log_size[rows], z.at(rows), anchor[rows], number)
+                z.mean[rows], z.var[rows] = step.posterior
+                gain[slab] = step.gain
+            if number:
+                moving = moving[gain > _SETTLED]
+        return z
+
+    def _step(self, counts: np.ndarray, log_size: np.ndarray, z: Gaussian, anchor: np.ndarray, number: int) -> Step:
+        cells = Predictor.of_cells(z, log_size)
+        log_mean = cells.mean @ self._genes.mean.T
+        if number == 0:
+            return self._steps.take(counts, log_mean, None, z.mean, anchor, _ROUGH_STEPS)
+        return self._steps.take(counts, log_mean, cells.var @ self._genes.var.T, z.mean, anchor, min(number, 3))
+
+    def _chosen_counts(self, block: sparse.csr_array) -> sparse.csr_array:
+        n_genes = len(self._log_share)
+        parts = _keep_columns(block.data, block.indices, block.indptr, self._position, n_genes)
+        return sparse.csr_array(parts, shape=(block.shape[0], n_genes))
 
 
-def bound(cells: Cells, z: Gaussian, genes: Genes) -> np.ndarray:
-    """Return each cell's ELBO under the dispersions of `genes`, without the negative binomial coefficients."""
-    terms: Any = step_cells(cells, step_cells(cells, z, genes).posterior, genes, score=True).elbo
-    return terms["counts"] + terms["z"]
+def cell_elbo(block: sparse.csr_array, log_size: np.ndarray, z: Gaussian, w: Gaussian, r: np.ndarray) -> np.ndarray:
+    """Return each cell's ELBO for genes with these shapes `r`, without the negative binomial coefficients."""
+    cells = Predictor.of_cells(z, log_size)
+    genes = Predictor.of_genes(w)
+    counts = with_values(block, block.data.astype(np.float32))
+    expected = [
+        expected_log_likelihood(
+            counts[rows].toarray(), cells.mean[rows] @ genes.mean.T, cells.var[rows] @ genes.var.T, r.astype(np.float32)
+        )
+        for rows in even_slices(len(log_size), _CELLS)
+    ]
+    return np.concatenate(expected) - divergence(z, 1)
 
 
-def fit_new_batches(cells: Cells, genes: Genes, embedding: Embedding) -> tuple[np.ndarray, np.ndarray]:
-    """Return the biases and the shifts of batches that the fit has not seen. Their biases in `genes` start at 0."""
-    z, slabs = posterior(cells, genes, embedding), GeneSlabs(cells)
-    for _ in range(_BIAS_ROUNDS):
-        genes = slabs.step("b", z, genes)[0]
-        z = step_cells(cells, z, genes).posterior
-    assert genes.b is not None
-    factors, shifts = embedding.unshrunk(z, np), np.zeros((genes.b.mean.shape[1], z.mean.shape[1]), "f")
-    for code in np.unique(cells.batch):
-        shifts[code] = embedding.shift_for(factors[cells.batch == code])
-    return genes.b.mean, shifts
+@numba.njit(nogil=True, cache=True)
+def _keep_columns(
+    data: np.ndarray, genes: np.ndarray, indptr: np.ndarray, position: np.ndarray, n_kept: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Renumber the columns, and drop those whose `position` is `n_kept`. SciPy takes several times as long."""
+    values = np.empty(len(data) + 1, np.float32)
+    columns = np.empty(len(data) + 1, np.int32)
+    ends = np.zeros(len(indptr), np.int32)
+    end = np.uint64(0)
+    for row in range(len(indptr) - 1):
+        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
+            column = position[np.uint32(genes[entry])]
+            values[end] = data[entry]
+            columns[end] = column
+            end += np.uint64(column < n_kept)  # without a branch, which could not be predicted
+        ends[row + 1] = end
+    return values[:end], columns[:end], ends
 
 
-@jax.jit
-def _best_anchor(data: Data, anchors: jax.Array) -> jax.Array:
-    """Return the anchor under which each cell's counts are likeliest, as a multinomial."""
-    (counts, _, batch), (w, _), b = data.cells, data.genes.w, data.genes.b
-    log_rate = w[:, 1:] @ anchors.T + w[:, :1]
-    total = jnp.exp(log_rate).sum(0) if b is None else jnp.exp(b.mean.T[batch]) @ jnp.exp(log_rate)
-    return jnp.argmax(counts @ log_rate - counts.sum(1, keepdims=True) * jnp.log(total), axis=1)
-
-
-@jax.jit
-def _describe(data: Data, embedding: Embedding) -> tuple[jax.Array, ...]:
-    (counts, log_size, batch), (w, _), b, r = data.cells, data.genes.w, data.genes.b, data.genes.r
-    log_odds = data.z.mean @ w[:, 1:].T + w[:, 0] + log_size[:, None] - jnp.log(r)
-    rates = (r + counts) * jax.nn.sigmoid(log_odds if b is None else log_odds + b.mean.T[batch])
-    return *embedding.coordinates(data.z, batch, jnp), rates.sum(1)
+@numba.njit(nogil=True, cache=True)
+def _dense_rows(data: np.ndarray, genes: np.ndarray, indptr: np.ndarray, rows: np.ndarray, n_genes: int) -> np.ndarray:
+    dense = np.zeros((len(rows), n_genes), np.float32)
+    for i in range(len(rows)):
+        for entry in range(np.uint32(indptr[rows[i]]), np.uint32(indptr[rows[i] + 1])):
+            dense[i, np.uint32(genes[entry])] = data[entry]
+    return dense

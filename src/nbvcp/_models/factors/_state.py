@@ -1,48 +1,53 @@
-"""The arrays that the fit, the placing of cells and the stored model pass among them. All are float32."""
+"""The arrays that the fit and the placing of cells pass among them. All are float32."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-# The dispersion while factors are fitted. A gene's own would swallow signals that few genes carry, such as a donor's.
-WORKING_DISPERSION = 0.05
+from ..._math._predictor import after, cell_terms, gene_terms
+
+# The shape 1 / φ while factors are fitted. A gene's own would swallow signals that few genes carry, such as a donor's.
+WORKING_R = 20.0
+
+Rows = np.ndarray | slice
 
 
 class Gaussian(NamedTuple):
-    """Independent normal variables."""
+    """Independent normal variables, with a row for each cell or gene."""
 
-    mean: Any
-    var: Any
+    mean: np.ndarray
+    var: np.ndarray
 
-    def at(self, *index: Any) -> "Gaussian":
-        return Gaussian(self.mean[index], self.var[index])
+    def at(self, rows: Rows) -> "Gaussian":
+        return Gaussian(self.mean[rows], self.var[rows])
 
+    def with_constant(self) -> "Gaussian":
+        """Put a known 1 before a cell's factors, to go with a gene's intercept."""
+        return Gaussian(after(1, self.mean), after(0, self.var))
 
-class Cells(NamedTuple):
-    """What is observed of some cells."""
-
-    counts: np.ndarray  # dense, for the genes that have loadings
-    log_size: np.ndarray  # log relative capture
-    batch: np.ndarray
-
-    def at(self, rows: Any) -> "Cells":
-        return Cells(*(values[rows] for values in self))
-
-
-class Genes(NamedTuple):
-    """The posterior and the prior of the genes that have loadings."""
-
-    w: Gaussian  # genes × (1 + factors); the first column is the intercept
-    b: Gaussian | None  # genes × batches
-    r: np.ndarray
-    w_prior_sd: np.ndarray
-    b_prior_sd: Any
+    def without_intercept(self) -> "Gaussian":
+        """Keep a gene's loadings."""
+        return Gaussian(self.mean[:, 1:], self.var[:, 1:])
 
     @classmethod
-    def known(cls, w: Gaussian, b: np.ndarray | None, b_prior_sd: float = 1.0) -> "Genes":
-        """Describe fitted genes, for placing cells."""
-        bias = None if b is None else Gaussian(b, np.full_like(b, TINY))
-        return cls(w, bias, np.full(len(w.mean), 1 / WORKING_DISPERSION, "f"), np.ones_like(w.mean), b_prior_sd)
+    def known(cls, mean: np.ndarray) -> "Gaussian":
+        return cls(mean, np.zeros_like(mean))
+
+    @classmethod
+    def stacked(cls, parts: list["Gaussian"]) -> "Gaussian":
+        return cls(np.concatenate([part.mean for part in parts]), np.concatenate([part.var for part in parts]))
 
 
-TINY = np.float32(1e-8)  # the variance of what is known
+class Predictor(NamedTuple):
+    """The cells' or the genes' terms of the linear predictor's mean, and of its variance under the posterior."""
+
+    mean: np.ndarray
+    var: np.ndarray
+
+    @classmethod
+    def of_cells(cls, z: Gaussian, log_size: np.ndarray) -> "Predictor":
+        return cls(cell_terms(z.mean, log_size), after(1, np.hstack([z.mean**2 + z.var, z.var])))
+
+    @classmethod
+    def of_genes(cls, w: Gaussian) -> "Predictor":
+        return cls(gene_terms(w.mean), np.hstack([w.var, w.mean[:, 1:] ** 2]))

@@ -1,0 +1,99 @@
+"""Batches integrated by us, by Harmony and optionally by scVI: do they mix, and do cell types stay apart?"""
+
+import warnings
+from pathlib import Path
+
+import designs
+import numpy as np
+import pandas as pd
+from common import parser, show
+from embedding import components, ours, scanpy_values, scvi_embedding, with_batches
+from neighbourhoods import mixing, wrong
+from scoring import neighbours
+
+
+def harmony(points, batch):
+    import harmonypy
+
+    result = harmonypy.run_harmony(points.astype(float), pd.DataFrame({"b": batch.astype(str)}), "b", verbose=False)
+    return np.asarray(result.Z_corr)
+
+
+METHODS = {
+    "PCA": lambda study: components(scanpy_values(study.counts, study.batch), 50),
+    "Harmony": lambda study: harmony(METHODS["PCA"](study), study.batch),
+    "scVI": lambda study: scvi_embedding(study.counts, study.batch),
+    "no batch_key": lambda study: ours(study.counts),
+    "ours": lambda study: ours(study.counts, study.batch),
+}
+
+
+def embedding(study, name, method, cache):
+    """Compute an embedding, or read a peer's from the cache."""
+    if cache is None or method in ("ours", "no batch_key"):
+        return METHODS[method](study)
+    path = cache / f"{name}, {method}.npy"
+    if not path.exists():
+        np.save(path, METHODS[method](study))
+    return np.load(path)
+
+
+def scores(study, points):
+    nearest = neighbours(points)
+    found = {"mixing": mixing(study.batch, nearest, study.label, study.judged)}
+    if study.label is not None:
+        found["wrong"] = wrong(study.label, nearest)
+    return found
+
+
+def scib_totals(study, embeddings, unintegrated):
+    """Return scib-metrics' unscaled total for each embedding."""
+    from scib_metrics.benchmark import Benchmarker
+
+    adata = with_batches(study.counts, study.batch.astype(str))
+    adata.obs["label"] = pd.Categorical(study.label.astype(str))
+    adata.obsm = {**embeddings, "unintegrated": unintegrated}
+    benchmark = Benchmarker(
+        adata, "batch", "label", list(embeddings), pre_integrated_embedding_obsm_key="unintegrated", progress_bar=False
+    )
+    benchmark.benchmark()
+    return benchmark.get_results(min_max_scale=False)["Total"][list(embeddings)].astype(float)
+
+
+def table(studies, methods, options, scib=False):
+    rows = {}
+    for name, study in studies:
+        embeddings = {method: embedding(study, name, method, options.cache) for method in methods}
+        rows[name] = {
+            (measure, method): value
+            for method, points in embeddings.items()
+            for measure, value in scores(study, points).items()
+        }
+        if scib and study.label is not None:
+            totals = scib_totals(study, embeddings, embedding(study, name, "PCA", options.cache))
+            rows[name] |= {("scib", method): total for method, total in totals.items()}
+    return pd.DataFrame.from_dict(rows, orient="index").sort_index(axis=1)
+
+
+def main():
+    arguments = parser(__doc__)
+    arguments.add_argument("--scvi", action="store_true", help="add scVI on the real studies, which takes an hour")
+    arguments.add_argument("--scib", action="store_true", help="add scib-metrics' total on the real studies")
+    arguments.add_argument("--cache", type=Path, help="a folder in which to keep the peers' embeddings")
+    options = arguments.parse_args()
+    methods = ["Harmony", "scVI", "ours"] if options.scvi else ["Harmony", "ours"]
+    studies = ((name, designs.real(options.data, name)) for name in designs.REAL)
+    real = table(studies, methods, options, options.scib)
+    show("Real studies", real)
+    show("Their means", real.mean().unstack())
+    # One wrong neighbour in a thousand is added, since some studies have none.
+    ratios = (real["wrong"] + 0.001).div(real["wrong", "Harmony"] + 0.001, axis=0)
+    show("Geometric mean of wrong neighbours, over Harmony's", np.exp(np.log(ratios).mean()))
+    for title, makers in (("Planted biases", designs.PLANTED), ("Types that batches do not share", designs.UNSHARED)):
+        studies = ((name, make(options.data)) for name, make in makers.items())
+        show(title, table(studies, ["Harmony", "no batch_key", "ours"], options))
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    main()

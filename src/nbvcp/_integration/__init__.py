@@ -1,0 +1,5 @@
+"""Batches brought together where the data show that they hold the same cells. It works on factors, not on counts."""
+
+from ._map import BatchMap, Space
+from ._mixing import mixing
+from ._remarks import remarks

@@ -1,0 +1,92 @@
+"""Whether a batch holds the same cells as some others, and the translation that brings it to them.
+
+Mutual neighbours always exist, even between B cells and T cells. So a translation counts only if the evidence for it,
+which is the structure that the two sides share, outweighs how much it looks like biology.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .._math._neighbours import nearest
+from .._math._predictor import log_rates
+
+MOVING_CELLS = 600  # that are compared; more find the same translation
+TARGET_CELLS = 1200
+_STEPS = 6
+_NEIGHBOURS = 20  # on each side, or a fifth of a smaller side
+# The shared structure, over what matched cells do not share, is about 1 within a population, and 2 to 9 across several.
+_ONE_POPULATION = 1.75
+_EVIDENCE_POWER = 4  # steep, so that one population may change 2.5% of the genes, and a whole tissue any share
+_SWITCHED = 2.0  # a log fold change that a technical bias seldom reaches
+_MOST_SWITCHED = 0.025  # of the expressed genes: kits and donors stay under this, and cell lines and lineages pass it
+_MOST_ALONG_BIOLOGY = 1.25  # a random direction has 1, and that between related types 1.5 to 3.5
+_NEGLIGIBLE_SHIFT = 0.25  # squared, over the shared structure; the direction of a shorter one is noise
+_FULL_COVERAGE = 0.3  # of the target's cells, which about half are in pairs if both sides are one population
+_PROFILE_CELLS = 100
+
+
+class Match(NamedTuple):
+    """The best translation of a batch onto a target."""
+
+    shift: np.ndarray
+    doubt: float  # above 1, the data do not support it
+    one_population: bool  # whether it rests on so little that a state would look the same
+
+
+def match(moving: np.ndarray, target: np.ndarray, weights: np.ndarray, coefficients: np.ndarray) -> Match:
+    """Match two random samples of factors. `coefficients` are the genes' intercepts and loadings."""
+    moving = moving[:MOVING_CELLS]
+    target = target[:TARGET_CELLS]
+    points = moving * weights
+    fixed = target * weights
+    shift = np.zeros_like(weights)
+    for _ in range(_STEPS):
+        of_moving, of_target = _mutual_pairs(points + shift, fixed)
+        shift = (fixed[of_target] - points[of_moving]).mean(0)
+
+    first = points[of_moving] - points[of_moving].mean(0)
+    second = fixed[of_target] - fixed[of_target].mean(0)
+    shared = max(np.vecdot(first, second).mean(), 1e-9)
+    populations = shared / (np.vecdot(first - second, first - second).mean() / 2 + 1e-9)
+    evidence = max(populations / _ONE_POPULATION, 1) ** _EVIDENCE_POWER
+    # Among many populations, one that looks like a sorted lane is easily found.
+    reachable = min(len(target), len(moving) * _NEIGHBOURS / 4)
+    evidence *= min(len(np.unique(of_target)) / reachable / _FULL_COVERAGE, 1)
+
+    switched = _switched_share(moving[of_moving], target[of_target], coefficients) / _MOST_SWITCHED
+    along_biology = _variance_along(shift, fixed, fixed[of_target].mean(0)) / _MOST_ALONG_BIOLOGY
+    along_biology *= min(shift @ shift / shared / _NEGLIGIBLE_SHIFT, 1)
+    doubt = max(switched, along_biology) / evidence
+    return Match(shift / weights, float(doubt), bool(populations < _ONE_POPULATION))
+
+
+def _mutual_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows of the pairs that are among each other's neighbours. The nearest pair always is."""
+    forward = nearest(first, second, np.clip(len(second) // 5, 3, _NEIGHBOURS)).indices
+    reached, position = np.unique(forward, return_inverse=True)
+    back = nearest(second[reached], first, np.clip(len(first) // 5, 3, _NEIGHBOURS)).indices
+    returned = np.zeros((len(reached), len(first)), dtype=bool)
+    np.put_along_axis(returned, back, True, axis=1)
+    mutual = returned[position, np.arange(len(first))[:, None]]
+    if not mutual.any():  # only among exact ties
+        mutual[:, 0] = True
+    return np.nonzero(mutual)[0], forward[mutual]
+
+
+def _switched_share(first: np.ndarray, second: np.ndarray, coefficients: np.ndarray) -> float:
+    """Return the share of the genes, weighted by the root of their expression, that the two sides switch on or off."""
+    profiles = []
+    for factors in (first, second):
+        some = factors[:: max(len(factors) // _PROFILE_CELLS, 1)]
+        rates = np.exp(np.clip(log_rates(some, coefficients), -30, 30)).mean(0)
+        profiles.append(rates / rates.sum())
+    change = np.abs(np.log(profiles[0] / profiles[1]))
+    return float(np.average(change > _SWITCHED, weights=np.sqrt(profiles[0] + profiles[1])))
+
+
+def _variance_along(shift: np.ndarray, points: np.ndarray, centre: np.ndarray) -> float:
+    """Return the variance along `shift` of the half of the points around `centre`, over that of an average direction."""
+    distance = np.vecdot(points - centre, points - centre)
+    around = points[distance <= np.median(distance)]
+    return float((around @ shift).var() / (shift @ shift * around.var(0).mean() + 1e-12))

@@ -1,0 +1,44 @@
+"""What users must be told of a correction."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ._map import LEAST_CELLS, BatchMap
+
+_MOST_NAMED = 8
+
+
+def remarks(batch_map: BatchMap, names: Sequence[str], first: int = 0) -> list[str]:
+    """Describe what was not corrected, or on weak grounds, among the batches from number `first` on."""
+    if len(names) < 2:
+        return []
+    family = batch_map.family
+    concerned = np.arange(len(names)) >= first
+    alone = np.bincount(family + 1)[family + 1] == 1
+    found = []
+    if (tiny := concerned & (family < 0)).any():
+        found.append(
+            f"Batches of under {LEAST_CELLS} cells cannot be matched, and stay in place: {_list(names, tiny)}."
+        )
+    if (unmatched := concerned & alone & (family >= 0)).any() and (family >= 0).sum() > 1:
+        found.append(
+            f"These batches match no other, and stay in place: {_list(names, unmatched)}. They seem to hold cell types "
+            "or states of their own, as a sorted lane does."
+        )
+    groups = np.unique(family[~alone & (family >= 0)])
+    if len(groups) > 1 and np.isin(groups[1:], family[concerned]).any():
+        listed = "; ".join(_list(names, family == number) for number in groups[:_MOST_NAMED])
+        found.append(f"The batches form {len(groups)} groups that match only within themselves: {listed}.")
+    if (weak := concerned & batch_map.one_population).any():
+        found.append(
+            f"These batches were merged with others on a single population: {_list(names, weak)}. There a batch cannot "
+            "be told from a state, so any real difference between them is gone from the embedding too."
+        )
+    return found
+
+
+def _list(names: Sequence[str], chosen: np.ndarray) -> str:
+    listed = [repr(names[number]) for number in np.flatnonzero(chosen).tolist()]
+    more = f" and {len(listed) - _MOST_NAMED:,} more" if len(listed) > _MOST_NAMED else ""
+    return ", ".join(listed[:_MOST_NAMED]) + more

@@ -1,0 +1,32 @@
+"""Small clusters of points, and sums over groups of rows."""
+
+import numpy as np
+from scipy import sparse
+
+
+def seeded_clusters(points: np.ndarray, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
+    """Return each point's nearest k-means++ seed, numbered without gaps. The seeds cover rare populations too."""
+    squares = np.vecdot(points, points)
+    cluster = np.zeros(len(points), dtype=np.intp)
+    distance = np.full(len(points), np.inf, points.dtype)
+    seed = rng.integers(len(points))
+    for number, draw in enumerate(rng.random(n_clusters)):
+        to_seed = np.maximum(squares + squares[seed] - 2 * (points @ points[seed]), 0)
+        cluster[to_seed < distance] = number
+        np.minimum(to_seed, distance, out=distance)
+        cumulative = np.cumsum(distance, dtype=float)
+        seed = np.searchsorted(cumulative, draw * cumulative[-1])
+    return np.unique(cluster, return_inverse=True)[1]
+
+
+def membership(group: np.ndarray, weights: np.ndarray | None = None, n_groups: int | None = None) -> sparse.csr_array:
+    """Return the groups × rows matrix that sums rows by group."""
+    weights = np.ones(len(group), np.float32) if weights is None else weights
+    shape = n_groups or group.max() + 1, len(group)
+    return sparse.csr_array((weights, (group.astype(np.int32), np.arange(len(group), dtype=np.int32))), shape=shape)
+
+
+def group_means(group: np.ndarray, values: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """Return the mean row of each group, none of which may be empty."""
+    members = membership(group, weights)
+    return members @ values / members.sum(1)[:, None]

@@ -1,0 +1,78 @@
+"""Loadings and dispersions for all genes, given the factors that the embedding's genes have settled."""
+
+import numpy as np
+from scipy import sparse
+
+from ..._base._fields import spread
+from ..._counts import in_threads, open_counts, scan
+from ..._math._clusters import group_means, membership, seeded_clusters
+from ..._math._neighbours import nearest
+from ..._math._predictor import cell_terms, gene_terms
+from .. import _dispersion
+from ._inference import State, flat_genes, slabs
+from ._priors import LoadingPrior
+from ._state import WORKING_R, Gaussian
+from ._steps import GeneSteps
+from ._sums import Bands, bands
+
+_POOLS = 256  # of similar cells, whose summed counts the other genes are regressed on; more keep no more of a marker
+_ANCHORS = 16  # of pools, for the Hessians
+_MOST_STEPS = 12
+_SETTLED = 0.2  # nats
+_BANDS = 32  # as wide as 0.15 for most genes, which adds 0.002 to a dispersion
+
+
+def regress(
+    block: sparse.csr_array, genes: np.ndarray, log_size: np.ndarray, state: State, rng: np.random.Generator
+) -> Gaussian:
+    """Return the coefficients of the chosen `genes`, under the prior that the embedding's genes have."""
+    pool, anchor = _pools(state, rng)
+    size = np.exp(log_size)
+    log_pool_size = np.log(np.bincount(pool, size)).astype(np.float32)
+    counts = (membership(pool) @ block).astype(np.float32).toarray("F").T[genes]
+    steps = GeneSteps.of(Gaussian.known(group_means(pool, state.z.mean, size)), log_pool_size, anchor)
+    w = flat_genes(counts.sum(1), log_pool_size, len(state.signal))
+    gene_scale = np.ones(len(counts))
+
+    def step(rows: np.ndarray) -> np.ndarray:
+        prior = LoadingPrior(gene_scale[rows], state.prior.factor_scale)
+        posterior, gain = steps.take(counts[rows], w.at(rows), prior.sd)
+        w.mean[rows], w.var[rows] = posterior
+        gene_scale[rows] = prior.with_genes_of(posterior).gene_scale
+        return rows[gain > _SETTLED]
+
+    moving = np.arange(len(counts))
+    for _ in range(_MOST_STEPS):
+        if len(moving):
+            moving = np.concatenate(list(in_threads(step, [moving[rows] for rows in slabs(len(moving), len(anchor))])))
+    return w
+
+
+def _pools(state: State, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Return each cell's pool, and each pool's anchor. The pools are numbered in the order of their anchors."""
+    points = state.z.mean * state.signal**0.25
+    pool = seeded_clusters(points, _POOLS, rng)
+    # One step of k-means evens out their sizes.
+    pool = np.unique(nearest(points, group_means(pool, points), 1).indices[:, 0], return_inverse=True)[1]
+    anchor = seeded_clusters(group_means(pool, points), _ANCHORS, rng)
+    order = np.argsort(anchor, kind="stable")
+    return np.argsort(order)[pool], anchor[order]
+
+
+def around_fitted_means(
+    block: sparse.csr_array, log_size: np.ndarray, factors: np.ndarray, coefficients: np.ndarray
+) -> tuple[_dispersion.Own, np.ndarray]:
+    """Return each gene's dispersion around the cells' own means, and the change of intercept that centres those.
+
+    A pool's mean is above that of its average cell, so intercepts that were fitted to pools are a little high.
+    """
+    cells = cell_terms(factors, log_size)
+    genes = gene_terms(coefficients)
+    histogram = scan(open_counts(block), np.ones(len(genes), dtype=bool), histogram=True).histogram
+    seen = histogram.gene_sums(len(genes)) > 0
+    found = Bands(*(spread(table, seen, 0) for table in bands(cells, genes[seen], _BANDS)))
+    molecules = found.molecules(block, cells, genes)
+    own = _dispersion.estimate(histogram, _dispersion.Bands(found.cells.T, found.means.T, molecules.T))
+    weight = 1 / (1 + found.means / WORKING_R)
+    ratio = np.vecdot(weight, molecules)[seen] / np.vecdot(weight, found.sums)[seen]
+    return own, spread(np.log(ratio), seen, 0)

@@ -1,0 +1,70 @@
+"""Everything that is fitted on the sample of cells, in order."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..._base import _messages as messages
+from ..._counts import rounded_up
+from ..._math._clusters import group_means, seeded_clusters
+from .._interface import Problem
+from ._all_genes import around_fitted_means, regress
+from ._inference import State, fit_sample, flat_genes
+from ._selection import select
+from ._state import Gaussian
+
+_SAMPLE = 10_000  # cells that the loadings are fitted on
+_ANCHORS = 128  # from the best of which a cell starts; they also cover rare populations
+
+
+class Genes(NamedTuple):
+    """The arrays have a row for each gene of the fit."""
+
+    w: Gaussian
+    mean: np.ndarray
+    dispersion: np.ndarray
+    dispersion_sd: np.ndarray
+    in_embedding: np.ndarray
+    anchors: np.ndarray
+    state: State  # of the embedding's genes
+    sample: np.ndarray  # its cells
+
+
+def fit_genes(problem: Problem, size: np.ndarray) -> Genes:
+    """Fit the embedding's genes and the factors together, and then all other genes on those factors."""
+    statistics = problem.statistics
+    mask = statistics.mask
+    rng = problem.rng
+    rate = mask * statistics.histogram.gene_sums(len(mask)) / size.sum()
+    chosen = select(statistics.counts, size, problem.real, rate, _SAMPLE, rng)
+    in_embedding = chosen.in_embedding[mask]
+    mean = chosen.mean[mask]
+    n_factors = _affordable(problem.plan.n_factors or 1, len(chosen.rows), int(in_embedding.sum()))
+    block = rounded_up(statistics.counts.take(chosen.rows, None if mask.all() else np.flatnonzero(mask)))
+    log_size = np.log(size[chosen.rows]).astype(np.float32)
+    totals = problem.totals[chosen.rows]
+    state = fit_sample(block[:, in_embedding], log_size, totals, n_factors, problem.history, rng)
+
+    # A gene that was never seen keeps no loadings, and the rate and the uncertainty of a fraction of a molecule.
+    w = flat_genes(np.zeros(len(mean)), np.log(size[problem.real]), n_factors)
+    w.var[:, 0] = 1
+    w.mean[in_embedding], w.var[in_embedding] = state.w
+    others = (mean > 0) & ~in_embedding
+    w.mean[others], w.var[others] = regress(block, others, log_size, state, rng)
+    own, change = around_fitted_means(block, log_size, state.z.mean, w.mean)
+    w.mean[others, 0] += change[others]
+
+    cluster = seeded_clusters(state.z.mean * state.signal**0.5, _ANCHORS, rng)
+    anchors = group_means(cluster, state.z.mean)
+    return Genes(w, mean, own.dispersion, own.dispersion_sd, in_embedding, anchors, state, chosen.rows)
+
+
+def _affordable(n_factors: int, n_cells: int, n_genes: int) -> int:
+    most = min(n_cells, n_genes) - 1
+    if most < 1:
+        raise ValueError(
+            f"Factors need two cells and two genes that they express, but there are {n_cells} and {n_genes}."
+        )
+    if most < n_factors:
+        messages.info(f"    fitting {most} factors, which is all that {n_cells:,} cells and {n_genes:,} genes allow")
+    return min(most, n_factors)
