@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from .._analysis._batches import batch_report
 from .._base._options import Priors, SVIOptions
+from .._integration import remarks
 from .._models import Plan
 from .._normalise._reference import FAR_BELOW, NOTABLE_SHARE, UNBIASED_RATIO, default_reference_depth
 from ._reading import gene_expression
@@ -26,6 +28,7 @@ def verdict(sample: CellSample) -> list[str]:
         _depth(sample),
         f"Convergence: {steps}.",
         _model(sample),
+        *_batches(sample),
         f"Next: {_advice(sample)}",
     ]
 
@@ -72,6 +75,22 @@ def _model(sample: CellSample) -> str:
     if more + less < _NOTABLE_MISFIT:
         return f"{found} That is a good fit."
     return f"{found} Misfit matters for denoised values and residuals, and not for log counts, clusters or markers."
+
+
+def _batches(sample: CellSample) -> list[str]:
+    """Return a paragraph on the batches, if there are several."""
+    if not sample.has_factors or sample.factors.batch is None or sample.factors.batch.nunique() < 2:
+        return []
+    report = batch_report(sample.factors)
+    before, after = (values[report.codes].mean() for values in (report.mixing_before, report.mixing_after))
+    worst = report.mixing_after.argmin()
+    found = (
+        f"Batches: Mixing is {after:.2f}, and was {before:.2f} before the correction (1 is as if shuffled; cell types "
+        f"that only some batches hold lower it). The least mixed is {report.names[worst]!r}, at "
+        f"{report.mixing_after[worst]:.2f}."
+    )
+    warned = remarks(sample.factors.layout.batch_map, list(sample.factors.batch.categories))
+    return [" ".join([found, *warned, "See nv.pl.batches."])]
 
 
 def _advice(sample: CellSample) -> str:

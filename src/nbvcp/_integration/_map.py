@@ -121,6 +121,11 @@ class BatchMap(NamedTuple):
         spacing = nearest_others(landmarks, LEAST_CELLS).squared_distance.mean(1)
         return bool(np.median(found.squared_distance.mean(1) / (spacing[found.indices].mean(1) + 1e-12)) < _AT_HOME)
 
+    @property
+    def matched(self) -> np.ndarray:
+        """Whether each batch shares a family with another."""
+        return (self.family >= 0) & (np.bincount(self.family + 1)[self.family + 1] > 1)
+
 
 class _Families:
     """A random sample of each family's shifted cells, which grows as batches join."""

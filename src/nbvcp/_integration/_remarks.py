@@ -15,18 +15,17 @@ def remarks(batch_map: BatchMap, names: Sequence[str], first: int = 0) -> list[s
         return []
     family = batch_map.family
     concerned = np.arange(len(names)) >= first
-    alone = np.bincount(family + 1)[family + 1] == 1
     found = []
     if (tiny := concerned & (family < 0)).any():
         found.append(
             f"Batches of under {LEAST_CELLS} cells cannot be matched, and stay in place: {_list(names, tiny)}."
         )
-    if (unmatched := concerned & alone & (family >= 0)).any() and (family >= 0).sum() > 1:
+    if (unmatched := concerned & ~batch_map.matched & (family >= 0)).any() and (family >= 0).sum() > 1:
         found.append(
             f"These batches match no other, and stay in place: {_list(names, unmatched)}. They seem to hold cell types "
             "or states of their own, as a sorted lane does."
         )
-    groups = np.unique(family[~alone & (family >= 0)])
+    groups = np.unique(family[batch_map.matched])
     if len(groups) > 1 and np.isin(groups[1:], family[concerned]).any():
         listed = "; ".join(_list(names, family == number) for number in groups[:_MOST_NAMED])
         found.append(f"The batches form {len(groups)} groups that match only within themselves: {listed}.")

@@ -3,6 +3,8 @@
 import numpy as np
 from scipy import sparse
 
+from ._neighbours import nearest
+
 
 def seeded_clusters(points: np.ndarray, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
     """Return each point's nearest k-means++ seed, numbered without gaps. The seeds cover rare populations too."""
@@ -30,3 +32,15 @@ def group_means(group: np.ndarray, values: np.ndarray, weights: np.ndarray | Non
     """Return the mean row of each group, none of which may be empty."""
     members = membership(group, weights)
     return members @ values / members.sum(1)[:, None]
+
+
+def members_of(group: np.ndarray, n_groups: int) -> list[np.ndarray]:
+    """Return the rows of each group, leaving out those numbered -1."""
+    order = np.argsort(group, kind="stable")
+    return np.split(order, np.searchsorted(group[order], np.arange(n_groups)))[1:]
+
+
+def even_clusters(points: np.ndarray, n_clusters: int, rng: np.random.Generator) -> np.ndarray:
+    """Return `seeded_clusters` after one step of k-means, which evens out their sizes."""
+    centres = group_means(seeded_clusters(points, n_clusters, rng), points)
+    return np.unique(nearest(points, centres, 1).indices[:, 0], return_inverse=True)[1]

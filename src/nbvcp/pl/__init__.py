@@ -3,6 +3,7 @@
 Each follows `sc.settings.autoshow` unless `show` is given, and returns its axes or figure when it is not shown.
 """
 
+from ._batches import batches
 from ._capture import capture
 from ._counts import dilution, ppc
 from ._depth import depth_effect, saturation
@@ -12,6 +13,7 @@ from ._genes import dispersion, mean_variance, zeros
 from ._inference import compare, elbo, posterior
 
 __all__ = [
+    "batches",
     "capture",
     "compare",
     "depth_effect",

@@ -5,8 +5,7 @@ from scipy import sparse
 
 from ..._base._fields import spread
 from ..._counts import in_threads, open_counts, scan
-from ..._math._clusters import group_means, membership, seeded_clusters
-from ..._math._neighbours import nearest
+from ..._math._clusters import even_clusters, group_means, membership, seeded_clusters
 from ..._math._predictor import cell_terms, gene_terms
 from .. import _dispersion
 from ._inference import State, flat_genes, slabs
@@ -51,9 +50,7 @@ def regress(
 def _pools(state: State, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return each cell's pool, and each pool's anchor. The pools are numbered in the order of their anchors."""
     points = state.z.mean * state.signal**0.25
-    pool = seeded_clusters(points, _POOLS, rng)
-    # One step of k-means evens out their sizes.
-    pool = np.unique(nearest(points, group_means(pool, points), 1).indices[:, 0], return_inverse=True)[1]
+    pool = even_clusters(points, _POOLS, rng)
     anchor = seeded_clusters(group_means(pool, points), _ANCHORS, rng)
     order = np.argsort(anchor, kind="stable")
     return np.argsort(order)[pool], anchor[order]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._integration import BatchMap, Space
+from ..._math._clusters import members_of
 from ._embedding import Embedding, resolved_share, unshrunk
 from ._inference import State
 from ._state import Gaussian
@@ -39,7 +40,7 @@ class Layout(NamedTuple):
         typical_share = resolved_share(state.z).mean(0)
         weights = (state.signal + np.float32(1e-12)) ** _WEIGHT_POWER
         z = unshrunk(cells.z, typical_share)
-        members = _members(np.where(cells.real, cells.batch, -1), cells.batch.max() + 1)
+        members = members_of(np.where(cells.real, cells.batch, -1), cells.batch.max() + 1)
         space = Space(weights, state.w.mean)
         batch_map, landmarks = BatchMap.empty(len(weights)).translated(z.mean, members, space, rng, earlier)
         rows = rng.permutation(sample)[:_CELLS_FOR_AXES]
@@ -49,7 +50,7 @@ class Layout(NamedTuple):
 
     def with_new_batches(self, cells: Cells, n_batches: int, rng: np.random.Generator) -> "Layout":
         """Align the batches that the map lacks with those that it has, which stay where they are."""
-        members = _members(np.where(cells.real, cells.batch, -1), n_batches)[len(self.batch_map.family) :]
+        members = members_of(np.where(cells.real, cells.batch, -1), n_batches)[len(self.batch_map.family) :]
         factors = unshrunk(cells.z, self.typical_share).mean
         space = Space(self.weights, self.embedding.coefficients)
         batch_map, landmarks = self.batch_map.translated(factors, members, space, rng)
@@ -63,7 +64,7 @@ class Layout(NamedTuple):
     def coordinates(self, z: Gaussian, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the corrected coordinates, and their uncertainty."""
         points, uncertainty = self.uncorrected(z, self.batch_map.shift[batch])
-        self.batch_map.correct(points, _members(batch, len(self.batch_map.family)))
+        self.batch_map.correct(points, members_of(batch, len(self.batch_map.family)))
         return points, uncertainty
 
     def uncorrected(self, z: Gaussian, shift: np.ndarray | float = 0) -> tuple[np.ndarray, np.ndarray]:
@@ -93,9 +94,3 @@ class Layout(NamedTuple):
     def _settled(self, cells: Cells, landmarks: np.ndarray, rng: np.random.Generator) -> "Layout":
         points = self.uncorrected(cells.z.at(landmarks), self.batch_map.shift[cells.batch[landmarks]])[0]
         return self._replace(batch_map=self.batch_map.settled(points, rng))
-
-
-def _members(batch: np.ndarray, n_batches: int) -> list[np.ndarray]:
-    """Return the rows of each batch, leaving out those numbered -1."""
-    order = np.argsort(batch, kind="stable")
-    return np.split(order, np.searchsorted(batch[order], np.arange(n_batches)))[1:]

@@ -68,6 +68,23 @@ class Factors(Fit):
     def z(self) -> Gaussian:
         return Gaussian(self.factors, self.factors_sd**2)
 
+    def real_cells(self) -> np.ndarray:
+        """Tell which cells are not near-empty barcodes. Of a query that is shallow throughout, the deeper half counts."""
+        totals = np.round(self.relative_capture * self.mean_total)
+        return totals >= min(self.depth_floor, np.median(totals) if len(totals) else 0)
+
+    def aligned(self) -> np.ndarray:
+        """Tell which cells' batches were matched with another."""
+        return self.layout.batch_map.matched[self._batch_codes]
+
+    def translated_coordinates(self) -> np.ndarray:
+        """Return the coordinates before the local moves."""
+        return self.layout.uncorrected(self.z, self.batch_map["shift"][self._batch_codes])[0]
+
+    @property
+    def _batch_codes(self) -> np.ndarray:
+        return np.zeros(len(self.mass), dtype=int) if self.batch is None else self.batch.codes
+
     @staticmethod
     def new_history(options: SVIOptions, on_step: Callable[[], object], rng: np.random.Generator) -> History:
         return History(options, on_step)
@@ -110,7 +127,7 @@ class Factors(Fit):
         layout = self.layout
         rng = np.random.default_rng(0)
         known = [_REFERENCE] if self.batches is None else list(self.batches)
-        cells = Cells(fit.z, labels.codes, totals >= min(self.depth_floor, np.median(totals)))
+        cells = Cells(fit.z, labels.codes, fit.real_cells())
         if self.batches is None and labels.names == [""] and layout.holds(cells, rng):
             return fit._laid_out(layout, cells, None)
 

@@ -1,0 +1,102 @@
+"""How unlike the reference each projected cell is.
+
+Known cells are about as far from the reference's cells as those are from one another, and as they are from their own
+companions. Novelty is the log of that ratio, and rises further with molecules that the nearest reference cells do not
+predict. One cell's value is noisy, so it is averaged with those of its companions, in a sample of the query.
+"""
+
+import numpy as np
+
+from ..._counts import Counts, rounded_up
+from ..._math._clusters import even_clusters, group_means, membership
+from ..._math._neighbours import Neighbours
+from ..._math._predictor import log_rates
+from ..._models import Factors
+from ._atlas import NEIGHBOURS, Atlas, Surroundings
+from ._index import Index
+
+_SAMPLE = 4000
+_SPARSEST = 2  # times a known cell's spacing: companions that are farther off than this are of other types
+_POOL_CELLS = 12  # whose counts are summed, since one cell's bursts would pass for markers
+_MOST_POOLS = 256
+_PSEUDO_COUNT = 3  # in such a pool
+_WEIGHT_OF_COUNTS = 3  # with more, a stimulated cell is as novel as a missing type
+_MOST_SHARED = 0.3  # of the novelty: what all of an aligned query may owe to its batch
+
+
+class Novelty:
+    """Scores the cells of one query."""
+
+    def __init__(self, query: Factors, counts: Counts, real: np.ndarray, rng: np.random.Generator) -> None:
+        self._query = query
+        rows = np.sort(rng.permutation(np.flatnonzero(real))[:_SAMPLE])
+        self._sample = query.subset(rows)
+        self._companions = Index(self._sample.coordinates, rng)
+        self._pool = even_clusters(self._sample.coordinates, min(-(-len(rows) // _POOL_CELLS), _MOST_POOLS), rng)
+        block = rounded_up(counts.take(rows))
+        self._observed = (membership(self._pool) @ block).toarray()[:, query.fitted]
+        self._aligned = self._sample.aligned()
+
+    def of_sample(self, atlas: Atlas) -> np.ndarray:
+        """Return the raw scores of the sample, which `of_cells` averages."""
+        sample = self._sample
+        found = atlas.index.nearest(sample.coordinates, NEIGHBOURS)
+        around = atlas.surroundings(*found)
+        usual = _usual_distance(
+            around, sample.uncertainty, self._companions.nearest(sample.coordinates, NEIGHBOURS + 1)
+        )
+        # The local correction can pull a new type towards the nearest known one, so the distance before it counts too.
+        before = atlas.surroundings(*atlas.index.nearest(sample.translated_coordinates(), NEIGHBOURS))
+        of_distance = (_log_ratio(around.distance, usual) + _log_ratio(before.distance, usual)) / 2
+        scores = of_distance + _WEIGHT_OF_COUNTS * self._unexpected(atlas.factors[found.indices].mean(1))[self._pool]
+        if self._aligned.any():
+            scores[self._aligned] -= np.clip(np.median(scores[self._aligned]), 0, _MOST_SHARED)
+        return scores
+
+    def of_cells(self, rows: slice, around: Surroundings, of_sample: np.ndarray) -> np.ndarray:
+        """Return the novelty of these cells."""
+        uncertainty = self._query.uncertainty[rows]
+        companions = self._companions.nearest(self._query.coordinates[rows], NEIGHBOURS + 1)
+        own = _log_ratio(around.distance, _usual_distance(around, uncertainty, companions))
+        # A cell far from the reference is also far from its companions, as far as noise goes.
+        reach = np.maximum(_SPARSEST * _known_spacing(around, uncertainty), around.distance)
+        near = companions.squared_distance <= reach[:, None]
+        return (own + np.vecdot(near, of_sample[companions.indices])) / (1 + near.sum(1))
+
+    def _unexpected(self, predicting: np.ndarray) -> np.ndarray:
+        """Return the root of each pool's share of log counts that lie far above what the factors `predicting` give."""
+        sample = self._sample
+        size = sample.relative_capture.astype(np.float32)
+        cells = np.bincount(self._pool)
+        scale = np.minimum(_POOL_CELLS / cells, 1).astype(np.float32)  # so that a large pool is no more surprising
+        coefficients = np.column_stack([sample.intercept, sample.loadings])[sample.fitted]
+        log_size = np.log(np.bincount(self._pool, size) * scale)
+        expected = np.exp(log_rates(group_means(self._pool, predicting, size), coefficients, log_size))
+        observed = self._observed.astype(np.float32) * scale[:, None]
+        aligned = np.bincount(self._pool, self._aligned) > cells / 2
+        if aligned.any():
+            expected[aligned] *= _shared_change(observed[aligned], expected[aligned])
+        excess = np.maximum(np.log((observed + _PSEUDO_COUNT) / (expected + _PSEUDO_COUNT)) - 1, 0)
+        return np.sqrt(excess.sum(1) / (np.log1p(observed / _PSEUDO_COUNT).sum(1) + 1))
+
+
+def _shared_change(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Return the fold by which each gene is raised in most pools, as by a kit or a stimulus."""
+    return np.maximum(np.median((observed + 1) / (expected + 1), axis=0), 1)
+
+
+def _known_spacing(around: Surroundings, uncertainty: np.ndarray) -> np.ndarray:
+    """Return the squared distance that known cells as shallow as these would have to the reference."""
+    return around.spacing + np.maximum(uncertainty**2 - around.noise, 0)
+
+
+def _usual_distance(around: Surroundings, uncertainty: np.ndarray, companions: Neighbours) -> np.ndarray:
+    """Return the mean of the reference's spacing and the query's."""
+    most = _SPARSEST * _known_spacing(around, uncertainty)
+    others = companions.squared_distance[:, 1:]  # the first is the cell itself, if that is in the sample
+    own_spacing = np.minimum(others.mean(1), most) if others.shape[1] else most
+    return (around.spacing + own_spacing) / 2
+
+
+def _log_ratio(distance: np.ndarray, usual: np.ndarray) -> np.ndarray:
+    return np.log((distance + 1e-9) / (usual + 1e-9))
