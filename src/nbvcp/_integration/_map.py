@@ -34,11 +34,12 @@ class Space(NamedTuple):
 
 
 class BatchMap(NamedTuple):
-    """The first three fields have a row for each batch, and the others one for each landmark, sorted by batch."""
+    """The first four fields have a row for each batch, and the others one for each landmark, sorted by batch."""
 
     shift: np.ndarray
     family: np.ndarray  # numbered from 0; or -1 for a batch that is too small
     one_population: np.ndarray  # whether its match rests on one
+    same_genes: np.ndarray  # whether it expresses those of its best match, even if that was refused
     batch: np.ndarray
     factors: np.ndarray  # shifted
     points: np.ndarray  # coordinates, before the move
@@ -48,7 +49,8 @@ class BatchMap(NamedTuple):
     def empty(cls, n_factors: int) -> "BatchMap":
         vectors = np.empty((0, n_factors), np.float32)
         numbers = np.empty(0, np.int32)
-        return cls(vectors, numbers, np.empty(0, bool), numbers, vectors, vectors, vectors)
+        flags = np.empty(0, bool)
+        return cls(vectors, numbers, flags, flags, numbers, vectors, vectors, vectors)
 
     def translated(
         self,
@@ -68,8 +70,12 @@ class BatchMap(NamedTuple):
         shift = np.zeros((len(members), factors.shape[1]), np.float32)
         family = np.full(len(members), -1, np.int32)
         one_population = np.zeros(len(members), dtype=bool)
+        same_genes = np.zeros(len(members), dtype=bool)
         for new in _most_diverse_first(factors, members, space.weights):
-            family[new], shift[new], one_population[new] = families.admit(members[new])
+            family[new], found = families.admit(members[new])
+            shift[new] = found.shift
+            one_population[new] = found.one_population
+            same_genes[new] = found.same_genes
         sizes = np.array([len(rows) for rows in members])
         for number in np.setdiff1d(family, [-1, *self.family]):  # a new family stays where its cells were
             shift[family == number] -= np.average(shift[family == number], 0, sizes[family == number])
@@ -79,7 +85,7 @@ class BatchMap(NamedTuple):
         of_landmarks = np.repeat(np.arange(len(members), dtype=np.int32), np.minimum(sizes, most))
         shifted = factors[landmarks] + shift[of_landmarks]
         unset = np.zeros_like(shifted)
-        added = BatchMap(shift, family, one_population, of_landmarks + n_known, shifted, unset, unset)
+        added = BatchMap(shift, family, one_population, same_genes, of_landmarks + n_known, shifted, unset, unset)
         return BatchMap(*map(np.concatenate, zip(self, added, strict=True))), landmarks
 
     def settled(self, points: np.ndarray, rng: np.random.Generator) -> "BatchMap":
@@ -137,23 +143,25 @@ class _Families:
         self._space = space
         self._rng = rng
         self._earlier = earlier
+        self._wary = len(known.family) > 0
         self._samples = []
         for number in range(known.family.max(initial=-1) + 1):
             of_family = known.factors[known.family[known.batch] == number]
             self._samples.append(_Sample.of(of_family, np.full(len(of_family), -1), rng))
 
-    def admit(self, rows: np.ndarray) -> tuple[int, np.ndarray, bool]:
-        """Put a batch into the family that it matches best, or a new one. Return that, its shift, and a `Match`'s flag."""
+    def admit(self, rows: np.ndarray) -> tuple[int, Match]:
+        """Put a batch into the family that it matches best, or into a new one. Return that, and how it was moved."""
         rows = rows[:TARGET_CELLS]
         factors = self._factors[rows]
         matches = {number: self._match(rows, self._samples[number]) for number in self._candidates(factors)}
         best = min(matches, key=lambda number: matches[number].doubt, default=None)
         if best is None or matches[best].doubt > 1:
             self._samples.append(_Sample.of(factors, rows, self._rng))
-            return len(self._samples) - 1, np.zeros_like(factors[0]), False
+            same_genes = best is not None and matches[best].same_genes
+            return len(self._samples) - 1, Match(np.zeros_like(factors[0]), np.inf, False, same_genes)
         shift = matches[best].shift * len(rows) / (len(rows) + _PSEUDO_CELLS)
         self._samples[best] = self._samples[best].joined(_Sample.of(factors + shift, rows, self._rng))
-        return best, shift, matches[best].one_population
+        return best, matches[best]._replace(shift=shift)
 
     def _candidates(self, factors: np.ndarray) -> list[int]:
         if not self._samples:
@@ -163,13 +171,13 @@ class _Families:
         return sorted({0, *np.argsort(distance)[:_FAMILIES_TRIED].tolist()})
 
     def _match(self, rows: np.ndarray, sample: "_Sample") -> Match:
-        found = match(self._factors[rows], sample.factors, *self._space)
+        found = match(self._factors[rows], sample.factors, *self._space, wary=self._wary)
         if self._earlier is None or not (found.one_population or found.doubt > 1):
             return found
         rows = rows[:MOVING_CELLS]
         is_moving = np.repeat([1, 0], [len(rows), len(sample.rows)])
         before = mixing(self._earlier[np.append(rows, sample.rows)], is_moving).mean()
-        return Match(found.shift, 0, False) if before > _MIXED_BEFORE else found
+        return found._replace(doubt=0, one_population=False) if before > _MIXED_BEFORE else found
 
 
 class _Sample(NamedTuple):

@@ -23,6 +23,8 @@ _MOST_SWITCHED = 0.025  # of the expressed genes: kits and donors stay under thi
 _MOST_ALONG_BIOLOGY = 1.25  # a random direction has 1, and that between related types 1.5 to 3.5
 _NEGLIGIBLE_SHIFT = 0.25  # squared, over the shared structure; the direction of a shorter one is noise
 _FULL_COVERAGE = 0.3  # of the target's cells, which about half are in pairs if both sides are one population
+_MOST_WARY_EVIDENCE = 2  # one type in two states passes for two populations, and would slide to a related type
+_NEXT_TO_NONE = 0.25  # of the most that may be switched
 _PROFILE_CELLS = 100
 
 
@@ -32,10 +34,17 @@ class Match(NamedTuple):
     shift: np.ndarray
     doubt: float  # above 1, the data do not support it
     one_population: bool  # whether it rests on so little that a state would look the same
+    same_genes: bool  # whether next to none is switched on or off, so that the cells may be the same even if in doubt
 
 
-def match(moving: np.ndarray, target: np.ndarray, weights: np.ndarray, coefficients: np.ndarray) -> Match:
-    """Match two random samples of factors. `coefficients` are the genes' intercepts and loadings."""
+def match(
+    moving: np.ndarray, target: np.ndarray, weights: np.ndarray, coefficients: np.ndarray, *, wary: bool
+) -> Match:
+    """Match two random samples of factors. `coefficients` are the genes' intercepts and loadings.
+
+    A query needs a `wary` match. The factors were not fitted to it, so its bias has no direction of its own, and a type
+    that the reference lacks shows few switched genes.
+    """
     moving = moving[:MOVING_CELLS]
     target = target[:TARGET_CELLS]
     points = moving * weights
@@ -51,14 +60,14 @@ def match(moving: np.ndarray, target: np.ndarray, weights: np.ndarray, coefficie
     populations = shared / (np.vecdot(first - second, first - second).mean() / 2 + 1e-9)
     evidence = max(populations / _ONE_POPULATION, 1) ** _EVIDENCE_POWER
     # Among many populations, one that looks like a sorted lane is easily found.
-    reachable = min(len(target), len(moving) * _NEIGHBOURS / 4)
+    reachable = len(target) if wary else min(len(target), len(moving) * _NEIGHBOURS / 4)
     evidence *= min(len(np.unique(of_target)) / reachable / _FULL_COVERAGE, 1)
 
     switched = _switched_share(moving[of_moving], target[of_target], coefficients) / _MOST_SWITCHED
     along_biology = _variance_along(shift, fixed, fixed[of_target].mean(0)) / _MOST_ALONG_BIOLOGY
     along_biology *= min(shift @ shift / shared / _NEGLIGIBLE_SHIFT, 1)
-    doubt = max(switched, along_biology) / evidence
-    return Match(shift / weights, float(doubt), bool(populations < _ONE_POPULATION))
+    doubt = max(switched / evidence, along_biology / (min(evidence, _MOST_WARY_EVIDENCE) if wary else evidence))
+    return Match(shift / weights, float(doubt), bool(populations < _ONE_POPULATION), switched < _NEXT_TO_NONE)
 
 
 def _mutual_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -86,7 +95,7 @@ def _switched_share(first: np.ndarray, second: np.ndarray, coefficients: np.ndar
 
 
 def _variance_along(shift: np.ndarray, points: np.ndarray, centre: np.ndarray) -> float:
-    """Return the variance along `shift` of the half of the points around `centre`, over that of an average direction."""
+    """Return the variance along `shift` of the half of the points around `centre`, over an average direction's."""
     distance = np.vecdot(points - centre, points - centre)
     around = points[distance <= np.median(distance)]
     return float((around @ shift).var() / (shift @ shift * around.var(0).mean() + 1e-12))

@@ -43,7 +43,7 @@ def log(x: np.float32) -> np.float32:
 
 @_inlined
 def ordered_bits(positive: np.float32) -> np.int32:
-    """Return an integer that orders as the number does. A maximum of integers is vectorised, and one of floats is not."""
+    """Return an integer that orders as the number does. Only a maximum of integers is vectorised."""
     return f32(positive).view(np.int32)
 
 

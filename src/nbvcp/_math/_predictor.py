@@ -1,7 +1,7 @@
 """The factor model's linear predictor: log mean = log size + intercept + factors · loadings.
 
-It is the cells' terms times the genes' terms, as one matrix product. A gene's `coefficients` are its intercept, and then
-its loadings.
+It is the cells' terms times the genes' terms, as one matrix product. A gene's `coefficients` are its intercept, and
+then its loadings.
 """
 
 import numpy as np

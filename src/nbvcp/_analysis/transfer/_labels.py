@@ -45,7 +45,7 @@ def transfer(query: Factors, counts: Counts, reference: Factors, labels: Labels 
         return Transfer(novelty=np.full(len(query.coordinates), np.nan))
     rng = np.random.default_rng(0)
     with serial_blas():
-        novelty = Novelty(query, counts, query.real_cells(), rng)
+        novelty = Novelty(query, counts, reference.layout.batch_map.family, rng)
         if labels is None or (labels.codes[usable] >= 0).all():
             return _compared(query, novelty, Atlas(reference, np.flatnonzero(usable), rng), labels)
         # A cell that is only like unlabelled ones is not novel, and yet has no label.

@@ -21,21 +21,31 @@ _POOL_CELLS = 12  # whose counts are summed, since one cell's bursts would pass 
 _MOST_POOLS = 256
 _PSEUDO_COUNT = 3  # in such a pool
 _WEIGHT_OF_COUNTS = 3  # with more, a stimulated cell is as novel as a missing type
-_MOST_SHARED = 0.3  # of the novelty: what all of an aligned query may owe to its batch
+# Novelty that most of a query's cells share may be their batch's. So much is forgiven if the batch was aligned, and so
+# much if it was left in place although it expresses the same genes as some of the reference.
+_MOST_IF_ALIGNED = 0.3
+_MOST_IF_SAME_GENES = 0.6
 
 
 class Novelty:
     """Scores the cells of one query."""
 
-    def __init__(self, query: Factors, counts: Counts, real: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(
+        self, query: Factors, counts: Counts, reference_families: np.ndarray, rng: np.random.Generator
+    ) -> None:
         self._query = query
-        rows = np.sort(rng.permutation(np.flatnonzero(real))[:_SAMPLE])
+        rows = np.sort(rng.permutation(np.flatnonzero(query.real_cells()))[:_SAMPLE])
         self._sample = query.subset(rows)
         self._companions = Index(self._sample.coordinates, rng)
         self._pool = even_clusters(self._sample.coordinates, min(-(-len(rows) // _POOL_CELLS), _MOST_POOLS), rng)
         block = rounded_up(counts.take(rows))
         self._observed = (membership(self._pool) @ block).toarray()[:, query.fitted]
-        self._aligned = self._sample.aligned()
+        batch_map = query.layout.batch_map
+        # New batches that match only one another have not been aligned with the reference.
+        aligned = np.isin(batch_map.family, reference_families) & batch_map.matched
+        allowance = np.select([aligned, batch_map.same_genes], [_MOST_IF_ALIGNED, _MOST_IF_SAME_GENES], 0)
+        self._aligned = aligned[self._sample.batch_codes]
+        self._allowance = allowance[self._sample.batch_codes]
 
     def of_sample(self, atlas: Atlas) -> np.ndarray:
         """Return the raw scores of the sample, which `of_cells` averages."""
@@ -49,8 +59,9 @@ class Novelty:
         before = atlas.surroundings(*atlas.index.nearest(sample.translated_coordinates(), NEIGHBOURS))
         of_distance = (_log_ratio(around.distance, usual) + _log_ratio(before.distance, usual)) / 2
         scores = of_distance + _WEIGHT_OF_COUNTS * self._unexpected(atlas.factors[found.indices].mean(1))[self._pool]
-        if self._aligned.any():
-            scores[self._aligned] -= np.clip(np.median(scores[self._aligned]), 0, _MOST_SHARED)
+        for allowance in np.unique(self._allowance):
+            cells = self._allowance == allowance
+            scores[cells] -= np.clip(np.median(scores[cells]), 0, allowance)
         return scores
 
     def of_cells(self, rows: slice, around: Surroundings, of_sample: np.ndarray) -> np.ndarray:

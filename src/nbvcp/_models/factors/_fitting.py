@@ -11,6 +11,7 @@ from .._interface import Problem
 from ._all_genes import around_fitted_means, regress
 from ._inference import State, fit_sample, flat_genes
 from ._selection import select
+from ._start import principal_components
 from ._state import Gaussian
 
 _SAMPLE = 10_000  # cells that the loadings are fitted on
@@ -28,6 +29,7 @@ class Genes(NamedTuple):
     anchors: np.ndarray
     state: State  # of the embedding's genes
     sample: np.ndarray  # its cells
+    n_above_noise: int
 
 
 def fit_genes(problem: Problem, size: np.ndarray) -> Genes:
@@ -42,8 +44,9 @@ def fit_genes(problem: Problem, size: np.ndarray) -> Genes:
     n_factors = _affordable(problem.plan.n_factors or 1, len(chosen.rows), int(in_embedding.sum()))
     block = rounded_up(statistics.counts.take(chosen.rows, None if mask.all() else np.flatnonzero(mask)))
     log_size = np.log(size[chosen.rows]).astype(np.float32)
-    totals = problem.totals[chosen.rows]
-    state = fit_sample(block[:, in_embedding], log_size, totals, n_factors, problem.history, rng)
+    of_embedding = block[:, in_embedding]
+    scores, n_above_noise = principal_components(of_embedding, problem.totals[chosen.rows], n_factors, rng)
+    state = fit_sample(of_embedding, log_size, scores, problem.history, rng)
 
     # A gene that was never seen keeps no loadings, and the rate and the uncertainty of a fraction of a molecule.
     w = flat_genes(np.zeros(len(mean)), np.log(size[problem.real]), n_factors)
@@ -56,7 +59,7 @@ def fit_genes(problem: Problem, size: np.ndarray) -> Genes:
 
     cluster = seeded_clusters(state.z.mean * state.signal**0.5, _ANCHORS, rng)
     anchors = group_means(cluster, state.z.mean)
-    return Genes(w, mean, own.dispersion, own.dispersion_sd, in_embedding, anchors, state, chosen.rows)
+    return Genes(w, mean, own.dispersion, own.dispersion_sd, in_embedding, anchors, state, chosen.rows, n_above_noise)
 
 
 def _affordable(n_factors: int, n_cells: int, n_genes: int) -> int:

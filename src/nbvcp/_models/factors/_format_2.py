@@ -27,6 +27,7 @@ def layout_from_format_2(
         shift=(old["shifts"] - taken_up).astype(np.float32),
         family=np.zeros(n_batches, np.int32),
         one_population=np.zeros(n_batches, dtype=bool),
+        same_genes=np.zeros(n_batches, dtype=bool),
         batch=np.zeros(len(landmarks), np.int32),  # not known, and of no matter without moves
         factors=landmarks,
         points=points,

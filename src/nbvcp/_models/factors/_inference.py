@@ -1,4 +1,4 @@
-"""Variational EM on a sample of cells: a start from principal components, then genes, cells and priors in turn."""
+"""Variational EM on a sample of cells: genes, cells and priors in turn."""
 
 from typing import NamedTuple
 
@@ -7,10 +7,7 @@ from scipy import sparse
 
 from ..._counts import even_slices, in_threads, with_values
 from ..._math._clusters import group_means, seeded_clusters
-from ..._math._components import leading_components
 from ..._math._distribution import log_coefficient
-from ..._normalise._expected_log import expected_log
-from ..._normalise._reference import default_reference_depth
 from ..._svi import History
 from ._likelihood import expected_log_likelihood
 from ._priors import LoadingPrior
@@ -19,7 +16,6 @@ from ._steps import CellSteps, GeneSteps
 
 _ANCHORS = 48  # clusters of cells that share a Hessian; more save no round
 _SLAB = 2**18  # entries worked on at once, whose few arrays stay in the cache
-_VARIANCE_FLOOR = 0.02  # keeps the start from scaling up genes that are hardly detected
 _PSEUDO_COUNT = 0.1  # keeps the mean of an unseen gene above 0
 _CATCH_UP_STEPS = 3  # of the genes, before any cell moves from the start
 # Rounds end when one gains this little, in nats a cell for each unit of `tolerance`. Later ones change no neighbours.
@@ -88,15 +84,10 @@ def divergence(q: Gaussian, prior_sd: np.ndarray | float) -> np.ndarray:
 
 
 def fit_sample(
-    block: sparse.csr_array,
-    log_size: np.ndarray,
-    totals: np.ndarray,
-    n_factors: int,
-    history: History,
-    rng: np.random.Generator,
+    block: sparse.csr_array, log_size: np.ndarray, scores: np.ndarray, history: History, rng: np.random.Generator
 ) -> State:
-    """Fit the factors of these cells and the loadings of these genes."""
-    scores = _principal_components(block, totals, n_factors, rng)
+    """Fit the factors of these cells and the loadings of these genes, starting from the cells' `scores`."""
+    n_factors = scores.shape[1]
     anchor = seeded_clusters(scores, _ANCHORS, rng)
     order = np.argsort(anchor, kind="stable")
     sample = Sample(block[order], log_size[order], anchor[order])
@@ -144,16 +135,6 @@ def _climb(sample: Sample, state: State, history: History) -> State:
 
 def _towards(old: Gaussian, new: Gaussian, length: float) -> Gaussian:
     return Gaussian((1 - length) * old.mean + length * new.mean, (1 - length) * old.var + length * new.var)
-
-
-def _principal_components(
-    block: sparse.csr_array, totals: np.ndarray, n_factors: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Return the cells' scores on the components of the scaled `log1p` output."""
-    logged = with_values(block, expected_log(block, default_reference_depth(totals) / totals)).toarray()
-    logged -= logged.mean(0)
-    logged /= np.sqrt(np.einsum("cg,cg->g", logged, logged) / len(logged) + np.float32(_VARIANCE_FLOOR))
-    return leading_components(logged, n_factors, int(rng.integers(2**32)))[0]
 
 
 def _centred(state: State) -> State:

@@ -51,6 +51,7 @@ class Factors(Fit):
     batch_bias: np.ndarray | None = stored("varm", optional=True)  # genes × batches; only format 2 fitted one
     batches: np.ndarray | None = stored("uns", optional=True)
     strength: np.ndarray = stored("uns")  # the variance of each coordinate
+    n_above_noise: int | None = stored("uns", optional=True)  # factors; format 2 did not count them
     mean_total: float = stored("uns")
     anchors: np.ndarray = stored("uns")  # factors from which cells start
     embedding: dict[str, np.ndarray] = stored("uns")
@@ -69,20 +70,16 @@ class Factors(Fit):
         return Gaussian(self.factors, self.factors_sd**2)
 
     def real_cells(self) -> np.ndarray:
-        """Tell which cells are not near-empty barcodes. Of a query that is shallow throughout, the deeper half counts."""
+        """Tell which cells are not near-empty barcodes. If all are shallow, the deeper half counts."""
         totals = np.round(self.relative_capture * self.mean_total)
         return totals >= min(self.depth_floor, np.median(totals) if len(totals) else 0)
 
-    def aligned(self) -> np.ndarray:
-        """Tell which cells' batches were matched with another."""
-        return self.layout.batch_map.matched[self._batch_codes]
-
     def translated_coordinates(self) -> np.ndarray:
         """Return the coordinates before the local moves."""
-        return self.layout.uncorrected(self.z, self.batch_map["shift"][self._batch_codes])[0]
+        return self.layout.uncorrected(self.z, self.batch_map["shift"][self.batch_codes])[0]
 
     @property
-    def _batch_codes(self) -> np.ndarray:
+    def batch_codes(self) -> np.ndarray:
         return np.zeros(len(self.mass), dtype=int) if self.batch is None else self.batch.codes
 
     @staticmethod
@@ -94,6 +91,11 @@ class Factors(Fit):
         mask = problem.statistics.mask
         mean_total = float(problem.totals[problem.real].mean() + _PSEUDO_COUNT)
         genes = fit_genes(problem, (problem.totals + _PSEUDO_COUNT) / mean_total)
+        if not genes.n_above_noise:
+            messages.warn(
+                "No factor rises above noise: these cells seem to differ in nothing but depth. Clustering would still "
+                "cut them into groups, and tests would find those groups' markers, but none would be real."
+            )
         w = genes.w.mean
         w_sd = np.sqrt(genes.w.var)
         fit = cls(
@@ -108,6 +110,7 @@ class Factors(Fit):
             loadings=w[:, 1:],
             loadings_sd=w_sd[:, 1:],
             anchors=genes.anchors,
+            n_above_noise=genes.n_above_noise,
             mean_total=mean_total,
             mean_capture=1.0,
         ).spread(mask)
