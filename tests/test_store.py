@@ -84,12 +84,20 @@ def test_format_2_keeps_its_values_and_its_embedding():
         key, kind = name.split("_", 1)
         np.testing.assert_allclose(nv.get.expression(adata, kind, key=key), dense(adata.layers[name]), 1e-5, 1e-6)
     nv.tl.project(adata, adata, key="factors", key_added="again")
-    np.testing.assert_allclose(adata.obsm["X_again"], adata.obsm["X_factors"], atol=1e-4)
+    # Cells are now placed without their batch's bias, which moves them by a small part of their own uncertainty.
+    moved = np.linalg.norm(adata.obsm["X_again"] - adata.obsm["X_factors"], axis=1) / adata.obs["factors_uncertainty"]
+    assert np.median(moved) < 0.3
+    assert moved.max() < 1
+    renamed = ad.read_h5ad(Path(__file__).parent / "data" / "format_2.h5ad")
+    renamed.obs["factors_batch"] = renamed.obs["factors_batch"].cat.rename_categories(lambda name: f"lane {name}")
+    computed = nv.get.expression(renamed, "residuals", key="factors")
+    np.testing.assert_allclose(computed, adata.layers["factors_residuals"], 1e-5, 1e-6)
 
 
 def test_projecting_the_fitted_cells_reproduces_them(fitted):
     query = ad.AnnData(fitted.X, obs=fitted.obs[["true_group"]], var=fitted.var[[]])[:, ::-1].copy()
     nv.tl.project(query, fitted)
+    query.obs = query.obs.drop(columns="nbvcp_novelty", errors="ignore")
     # Factors are summed over the genes in float32, here in another order.
     assert_same_results(query[:, ::-1], fitted, rtol=1e-3 if "X_nbvcp" in fitted.obsm else 1e-5)
 

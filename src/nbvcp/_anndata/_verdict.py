@@ -79,7 +79,7 @@ def _model(sample: CellSample) -> str:
 
 def _batches(sample: CellSample) -> list[str]:
     """Return a paragraph on the batches, if there are several."""
-    if not sample.has_factors or sample.factors.batch is None or sample.factors.batch.nunique() < 2:
+    if not sample.has_factors or sample.factors.batch is None or not np.ptp(sample.factors.batch.codes):
         return []
     report = batch_report(sample.factors)
     before, after = (values[report.codes].mean() for values in (report.mixing_before, report.mixing_after))

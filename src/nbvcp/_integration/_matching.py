@@ -17,10 +17,14 @@ _STEPS = 6
 _NEIGHBOURS = 20  # on each side, or a fifth of a smaller side
 # The shared structure, over what matched cells do not share, is about 1 within a population, and 2 to 9 across several.
 _ONE_POPULATION = 1.75
+_ONE_POPULATION_IN_GENES = 0.09  # the shared variance of log expression, which is 0.3 or more in a tissue
+_JUDGED_FACTORS = 30
+_UNSHARED_IN_WEAK_FACTOR = 0.4  # of its variance
 _EVIDENCE_POWER = 4  # steep, so that one population may change 2.5% of the genes, and a whole tissue any share
 _SWITCHED = 2.0  # a log fold change that a technical bias seldom reaches
 _MOST_SWITCHED = 0.025  # of the expressed genes: kits and donors stay under this, and cell lines and lineages pass it
 _MOST_ALONG_BIOLOGY = 1.25  # a random direction has 1, and that between related types 1.5 to 3.5
+_FEWER_FACTORS_POWER = 0.4  # among fewer factors the average direction is stronger, by about this power
 _NEGLIGIBLE_SHIFT = 0.25  # squared, over the shared structure; the direction of a shorter one is noise
 _FULL_COVERAGE = 0.3  # of the target's cells, which about half are in pairs if both sides are one population
 _MOST_WARY_EVIDENCE = 2  # one type in two states passes for two populations, and would slide to a related type
@@ -54,20 +58,25 @@ def match(
         of_moving, of_target = _mutual_pairs(points + shift, fixed)
         shift = (fixed[of_target] - points[of_moving]).mean(0)
 
-    first = points[of_moving] - points[of_moving].mean(0)
-    second = fixed[of_target] - fixed[of_target].mean(0)
-    shared = max(np.vecdot(first, second).mean(), 1e-9)
-    populations = shared / (np.vecdot(first - second, first - second).mean() / 2 + 1e-9)
-    evidence = max(populations / _ONE_POPULATION, 1) ** _EVIDENCE_POWER
+    # The thresholds hold for a fixed number of factors, whatever the user has asked for.
+    judged = np.argsort(-weights)[:_JUDGED_FACTORS]
+    shared, unshared = _shared_variance(points[of_moving][:, judged], fixed[of_target][:, judged])
+    unshared += _of_unfitted_factors(weights)
+    genes = _compare_genes(moving[of_moving], target[of_target], coefficients)
+    populations = min(shared / unshared / _ONE_POPULATION, genes.shared_variance / _ONE_POPULATION_IN_GENES)
+    evidence = max(populations, 1) ** _EVIDENCE_POWER
     # Among many populations, one that looks like a sorted lane is easily found.
     reachable = len(target) if wary else min(len(target), len(moving) * _NEIGHBOURS / 4)
     evidence *= min(len(np.unique(of_target)) / reachable / _FULL_COVERAGE, 1)
 
-    switched = _switched_share(moving[of_moving], target[of_target], coefficients) / _MOST_SWITCHED
-    along_biology = _variance_along(shift, fixed, fixed[of_target].mean(0)) / _MOST_ALONG_BIOLOGY
+    switched = genes.switched / _MOST_SWITCHED
+    along_biology = (
+        _variance_along(shift[judged], fixed[:, judged], fixed[of_target].mean(0)[judged]) / _MOST_ALONG_BIOLOGY
+    )
+    along_biology *= (_JUDGED_FACTORS / len(judged)) ** _FEWER_FACTORS_POWER
     along_biology *= min(shift @ shift / shared / _NEGLIGIBLE_SHIFT, 1)
     doubt = max(switched / evidence, along_biology / (min(evidence, _MOST_WARY_EVIDENCE) if wary else evidence))
-    return Match(shift / weights, float(doubt), bool(populations < _ONE_POPULATION), switched < _NEXT_TO_NONE)
+    return Match(shift / weights, float(doubt), bool(populations < 1), switched < _NEXT_TO_NONE)
 
 
 def _mutual_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -83,15 +92,38 @@ def _mutual_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np
     return np.nonzero(mutual)[0], forward[mutual]
 
 
-def _switched_share(first: np.ndarray, second: np.ndarray, coefficients: np.ndarray) -> float:
-    """Return the share of the genes, weighted by the root of their expression, that the two sides switch on or off."""
-    profiles = []
-    for factors in (first, second):
-        some = factors[:: max(len(factors) // _PROFILE_CELLS, 1)]
-        rates = np.exp(np.clip(log_rates(some, coefficients), -30, 30)).mean(0)
-        profiles.append(rates / rates.sum())
-    change = np.abs(np.log(profiles[0] / profiles[1]))
-    return float(np.average(change > _SWITCHED, weights=np.sqrt(profiles[0] + profiles[1])))
+def _shared_variance(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:
+    """Split the variance of paired points into what the two sides share, and what they do not."""
+    first = first - first.mean(0)
+    second = second - second.mean(0)
+    unshared = np.vecdot(first - second, first - second).mean() / 2
+    return max(np.vecdot(first, second).mean(), 1e-9), unshared + 1e-9
+
+
+def _of_unfitted_factors(weights: np.ndarray) -> float:
+    """Return the unshared variance that further factors would add. The k-th one's squared weight goes as 1 / k."""
+    n_factors = len(weights)
+    squared_weights = weights.min() ** 2 * n_factors / np.arange(n_factors + 1, _JUDGED_FACTORS + 1)
+    return _UNSHARED_IN_WEAK_FACTOR * float(squared_weights.sum())
+
+
+class _Genes(NamedTuple):
+    """Means over the genes, weighted by the root of their expression."""
+
+    switched: float  # the share that the two sides switch on or off
+    shared_variance: float  # of log expression, between paired cells
+
+
+def _compare_genes(first: np.ndarray, second: np.ndarray, coefficients: np.ndarray) -> _Genes:
+    pairs = slice(None, None, max(len(first) // _PROFILE_CELLS, 1))
+    logs = np.clip([log_rates(factors[pairs], coefficients) for factors in (first, second)], -30, 30)
+    profiles = np.exp(logs).mean(1)
+    profiles /= profiles.sum(1, keepdims=True)
+    weights = np.sqrt(profiles.sum(0))
+    switched = np.abs(np.log(profiles[0] / profiles[1])) > _SWITCHED
+    logs -= logs.mean(1, keepdims=True)
+    covariance = (logs[0] * logs[1]).mean(0)
+    return _Genes(float(np.average(switched, weights=weights)), float(np.average(covariance, weights=weights)))
 
 
 def _variance_along(shift: np.ndarray, points: np.ndarray, centre: np.ndarray) -> float:

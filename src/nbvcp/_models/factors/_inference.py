@@ -17,9 +17,10 @@ from ._steps import CellSteps, GeneSteps
 _ANCHORS = 48  # clusters of cells that share a Hessian; more save no round
 _SLAB = 2**18  # entries worked on at once, whose few arrays stay in the cache
 _PSEUDO_COUNT = 0.1  # keeps the mean of an unseen gene above 0
-_CATCH_UP_STEPS = 3  # of the genes, before any cell moves from the start
+_CATCH_UP_STEPS = 2  # of the genes, before any cell moves from the start
 # Rounds end when one gains this little, in nats a cell for each unit of `tolerance`. Later ones change no neighbours.
 _ROUND_TOLERANCE = 5e4
+_OVERSHOOT = 1.4  # alternating steps fall short, and going this much further saves a round or two
 _ROUNDING = 1e-6  # the relative error of an ELBO that is summed in float32
 
 
@@ -45,12 +46,12 @@ class Sample:
         # Each gene's curvature in the average cell, with the counts standing in for their means.
         self.curvature = with_values(block, as_floats.data / (1 + as_floats.data / WORKING_R)).mean(0)
 
-    def step_genes(self, state: State, n_steps: int = 1) -> Gaussian:
+    def step_genes(self, state: State) -> Gaussian:
         steps = GeneSteps.of(state.z, self.log_size, self.anchor)
         prior_sd = state.prior.sd
 
         def step(rows: slice) -> Gaussian:
-            return steps.take(self.by_gene.T[rows], state.w.at(rows), prior_sd[rows], n_steps).posterior
+            return steps.take(self.by_gene.T[rows], state.w.at(rows), prior_sd[rows]).posterior
 
         return Gaussian.stacked(list(in_threads(step, slabs(*self.by_gene.T.shape))))
 
@@ -116,17 +117,17 @@ def _climb(sample: Sample, state: State, history: History) -> State:
     length = 1.0
     while not history.converged and not history.exhausted:
         proposal = state._replace(z=_towards(state.z, z, length))
-        if length == 1:  # turning drops covariances, which can itself lower the ELBO
+        if length >= 1:  # turning drops covariances, which can itself lower the ELBO
             proposal = _rotated(_centred(proposal), sample.curvature)
         proposal = proposal._replace(prior=proposal.prior.updated(proposal.w))
         proposal = proposal._replace(w=_towards(proposal.w, sample.step_genes(proposal), length))
         next_z, elbo = sample.step_cells(proposal)
         if elbo >= best - _ROUNDING * abs(best):
-            history.converged = elbo - best < least_gain * length
+            history.converged = elbo - best < least_gain * min(length, 1)
             state = proposal
             z = next_z
             best = elbo
-            length = min(2 * length, 1)
+            length = min(2 * length, _OVERSHOOT)
         else:
             length /= 2
         history.record(-best)
@@ -134,7 +135,8 @@ def _climb(sample: Sample, state: State, history: History) -> State:
 
 
 def _towards(old: Gaussian, new: Gaussian, length: float) -> Gaussian:
-    return Gaussian((1 - length) * old.mean + length * new.mean, (1 - length) * old.var + length * new.var)
+    """Go this share of the way. A variance goes no further than all of it, so that it stays positive."""
+    return Gaussian(old.mean + length * (new.mean - old.mean), old.var + min(length, 1) * (new.var - old.var))
 
 
 def _centred(state: State) -> State:

@@ -12,9 +12,10 @@ from ._state import Gaussian, Predictor
 from ._steps import CellSteps, Step
 
 _CELLS = 96  # in a slab, whose few arrays then stay in the cache
-_ROUGH_STEPS = 3  # that leave out the predictor's variance, and so take half as long
-_MOST_ROUNDS = 10
-_SETTLED = 1.0  # nats: after a step that gains less, far less than the posterior's width is left to go
+_ROUGH_STEPS = 2  # that leave out the predictor's variance, and so take half as long
+_MOST_STEPS_AT_ONCE = 3
+_MOST_ROUNDS = 10  # hardly any cell needs four
+_SETTLED = 1.5  # nats: after a step that gains less, far less than the posterior's width is left to go
 
 
 class Placer:
@@ -23,6 +24,7 @@ class Placer:
     def __init__(self, w: Gaussian, anchors: np.ndarray, columns: np.ndarray) -> None:
         self._anchors = anchors
         self._steps = CellSteps.of(w, anchors)
+        self._rough_steps = self._steps.rough()
         self._genes = self._steps.design.predictor
         self._position = np.where(columns, np.cumsum(columns) - 1, len(w.mean)).astype(np.uint32)
         log_rate = log_rates(anchors, w.mean)
@@ -51,8 +53,10 @@ class Placer:
         cells = Predictor.of_cells(z, log_size)
         log_mean = cells.mean @ self._genes.mean.T
         if number == 0:
-            return self._steps.take(counts, log_mean, None, z.mean, anchor, _ROUGH_STEPS)
-        return self._steps.take(counts, log_mean, cells.var @ self._genes.var.T, z.mean, anchor, min(number, 3))
+            return self._rough_steps.take(counts, log_mean, None, z.mean, anchor, _ROUGH_STEPS)
+        # Most cells settle in one exact step. The rest take more at a time, which share the predictor's variance.
+        n_steps = min(number, _MOST_STEPS_AT_ONCE)
+        return self._steps.take(counts, log_mean, cells.var @ self._genes.var.T, z.mean, anchor, n_steps)
 
     def _chosen_counts(self, block: sparse.csr_array) -> sparse.csr_array:
         n_genes = len(self._log_share)

@@ -81,7 +81,7 @@ class CellSteps(NamedTuple):
     """What moves cells, given the genes."""
 
     design: Design
-    values: np.ndarray  # anchors × factors: the eigenvalues of each anchor's Hessian, as shares of their sum
+    values: np.ndarray  # anchors × factors: the eigenvalues of each anchor's Hessian, over their mean
     vectors: np.ndarray
 
     @classmethod
@@ -93,7 +93,12 @@ class CellSteps(NamedTuple):
         transposed = design.mean.T.copy()
         values, vectors = np.linalg.eigh([transposed * weights @ design.mean for weights in curvature])
         values = np.maximum(values, 1e-12)
-        return cls(design, values / values.sum(1, keepdims=True), vectors)
+        return cls(design, values / values.mean(1, keepdims=True), vectors)
+
+    def rough(self) -> "CellSteps":
+        """Return steps that give all of a cell's factors one variance, which saves a fifth of the work."""
+        means = [part.mean(1) for part in np.hsplit(self.design.moments, 2)]
+        return self._replace(design=self.design._replace(moments=np.column_stack(means)))
 
     def take(
         self,
@@ -107,7 +112,7 @@ class CellSteps(NamedTuple):
         """Take `n` steps for a slab of cells."""
 
         def direction_for(gradient: np.ndarray, curvature: Curvature) -> np.ndarray:
-            values = self.values[anchor] * curvature.diagonal.sum(1, keepdims=True)
+            values = self.values[anchor] * curvature.diagonal.mean(1, keepdims=True)
             values += curvature.precision.mean(1, keepdims=True)
             return _divide_along(gradient, self.vectors, anchor, values)
 
@@ -129,8 +134,8 @@ class GeneSteps(NamedTuple):
         products = [(members.T * size @ members).ravel() / size.sum() for members, size in groups]
         return cls(design, firsts, np.array(products))
 
-    def take(self, counts: np.ndarray, w: Gaussian, prior_sd: np.ndarray, n: int = 1) -> Step:
-        """Take `n` steps for a slab of genes, whose `counts` are genes × cells."""
+    def take(self, counts: np.ndarray, w: Gaussian, prior_sd: np.ndarray) -> Step:
+        """Take a step for a slab of genes, whose `counts` are genes × cells."""
 
         def direction_for(gradient: np.ndarray, curvature: Curvature) -> np.ndarray:
             hessians = np.add.reduceat(curvature.of_counts, self.firsts, axis=1) @ self.products
@@ -140,7 +145,7 @@ class GeneSteps(NamedTuple):
         genes = Predictor.of_genes(w)
         log_mean = genes.mean @ self.design.predictor.mean.T
         var = genes.var @ self.design.predictor.var.T
-        return newton_steps(counts, log_mean, var, w.mean, prior_sd**-2, self.design, direction_for, n)
+        return newton_steps(counts, log_mean, var, w.mean, prior_sd**-2, self.design, direction_for)
 
 
 @vectorised
