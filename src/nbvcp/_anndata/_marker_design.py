@@ -1,43 +1,69 @@
-"""From columns of `obs` to the comparisons of a marker test, under the names that users and Scanpy see."""
+"""From columns of `obs` to the comparisons of a marker test."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._analysis.markers import Comparison, Design
+from .._analysis.markers import Comparison, Covariate, Design
 from .._base import _messages as messages
 from . import _reading as read
+from ._marker_names import Selection, as_text, comparison_names
 
 _MOST_SAMPLES = 5000  # each takes a few dense rows of genes in every comparison
 
 
-def read_design(adata: AnnData, groupby: str, sample: str | None, within: str | None) -> Design:
-    """Read the labels. For now a cell's total is 1, or 0 if it lacks a sample or a stratum."""
+def read_design(
+    adata: AnnData, groupby: str, sample: str | None, within: str | None, covariates: str | Sequence[str] | None
+) -> Design:
+    """Read the labels. For now a cell's total is 1, or 0 if it lacks a sample."""
     if len({groupby, sample, within} - {None}) < sum(name is not None for name in (groupby, sample, within)):
         raise ValueError("`groupby`, `sample` and `within` must be different columns.")
-    groups, strata = read.group_labels(adata, str(groupby)), read.group_labels(adata, within, "within")
+    names = [] if covariates is None else [covariates] if isinstance(covariates, str) else list(covariates)
+    if names and sample is None:
+        raise ValueError("`covariates` describe samples, so they need `sample`, such as the column of donors.")
+    groups = read.group_labels(adata, str(groupby))
+    strata = read.group_labels(adata, within, "within")
     samples = None if sample is None else read.group_labels(adata, sample, "sample", most=_MOST_SAMPLES)
-    labelled = np.ones(adata.n_obs, dtype=np.int64)
     for name, labels in ((within, strata), (sample, samples)):
-        if labels is not None and read.UNLABELLED in labels.names:
-            missing = labels.codes == labels.names.index(read.UNLABELLED)
-            messages.warn(f"{missing.sum():,} cells have no value in `obs[{name!r}]`, and are left out.")
-            labelled[missing] = 0
-    return Design(groups, strata, samples, None, labelled)
+        if labels is not None and (n_missing := _unlabelled(*labels).sum()):
+            messages.warn(f"{n_missing:,} cells have no value in `obs[{name!r}]`, and are left out.")
+    in_a_sample = np.ones(adata.n_obs, dtype=bool) if samples is None else ~_unlabelled(*samples)
+    return Design(
+        groups=groups,
+        strata=strata,
+        samples=samples,
+        reference=None,
+        totals=in_a_sample.astype(np.int64),
+        nested=within is not None,
+        covariates=tuple(_read_covariate(adata, name) for name in names),
+    )
 
 
-def choose_comparisons(design: Design, groupby: str, groups: Any, reference: str) -> tuple[Design, list[Comparison]]:
+def _unlabelled(codes: np.ndarray, names: list[str]) -> np.ndarray:
+    return codes == (names.index(read.UNLABELLED) if read.UNLABELLED in names else -1)
+
+
+def _read_covariate(adata: AnnData, name: str) -> Covariate:
+    """Take numbers as a quantity. Text, Booleans, dates and categoricals are categories."""
+    column = read.column(adata, "obs", name, "covariates")
+    if pd.api.types.infer_dtype(column) in ("integer", "floating", "mixed-integer-float", "decimal"):
+        values = column.to_numpy(dtype=float, na_value=np.nan)
+        return Covariate(name, categorical=False, values=np.where(np.isfinite(values), values, np.nan))
+    codes, names = read.group_labels(adata, name, "covariates", most=_MOST_SAMPLES)
+    return Covariate(name, categorical=True, values=np.where(_unlabelled(codes, names), np.nan, codes))
+
+
+def choose_comparisons(
+    design: Design, groupby: str, groups: Selection | None, reference: str
+) -> tuple[Design, list[Comparison]]:
     """Return the design with its reference, and the comparisons that were asked for."""
     codes, names = design.groups
-    usable = [name for name, molecules in zip(names, np.bincount(codes, design.totals), strict=True) if molecules > 0]
-    baseline = [] if reference == "rest" else [str(reference)]
-    wanted = (
-        [name for name in usable if name != read.UNLABELLED]
-        if groups is None
-        else list(map(str, np.atleast_1d(groups)))
-    )
+    molecules = np.bincount(codes, design.totals * ~_unlabelled(*design.strata))
+    usable = [name for name, total in zip(names, molecules, strict=True) if total > 0]
+    baseline = [] if reference == "rest" else as_text(str(reference), names)
+    wanted = [name for name in usable if name != read.UNLABELLED] if groups is None else as_text(groups, names)
     if unknown := [name for name in wanted + baseline if name not in usable]:
         raise ValueError(f"`obs[{groupby!r}]` has no group {unknown}, or only empty cells in it; it has {usable}.")
     if reference == "rest" and "rest" in usable and len(usable) > 2:
@@ -50,46 +76,50 @@ def choose_comparisons(design: Design, groupby: str, groups: Any, reference: str
         raise ValueError(
             f"{len(names)} groups within {len(strata)} values are more than {read.MAX_GROUPS} in all: take a subset."
         )
-    comparisons = [Comparison(stratum, names.index(name)) for stratum in strata for name in tested]
-    return design._replace(reference=names.index(baseline[0]) if baseline else None), comparisons
+    design = design._replace(reference=names.index(baseline[0]) if baseline else None)
+    return design, design.comparisons(strata, [names.index(name) for name in tested])
 
 
-def list_comparisons(design: Design, comparisons: list[Comparison], *, nested: bool) -> pd.DataFrame:
-    """List the comparisons, and name those that cannot be made."""
+def list_comparisons(design: Design, comparisons: list[Comparison]) -> pd.DataFrame:
+    """List the comparisons, and tell the user which cannot be made, and which leave samples out."""
+    names = comparison_names(design)
+    named = {names[one.stratum, one.group]: one for one in comparisons}
+    _report_obstacles(named)
+    _report_unused_samples(named)
     table = pd.DataFrame(
-        [
-            (_name(design, *one, nested=nested), design.strata.names[one.stratum], design.groups.names[one.group])
-            for one in comparisons
-        ],
+        {
+            "name": list(named),
+            "within": [design.strata.names[one.stratum] for one in comparisons],
+            "group": [design.groups.names[one.group] for one in comparisons],
+            "skipped": [one.obstacle for one in comparisons],
+        },
         index=np.arange(len(comparisons)).astype(str),
-        columns=["name", "within", "group"],
-    ).assign(skipped=design.obstacles(comparisons))
-    skipped = table[table["skipped"] != ""]
-    reasons = "; ".join(
-        f"{name!r} has {reason}" for name, reason in zip(skipped["name"], skipped["skipped"], strict=True)
     )
-    if len(skipped) == len(table):
-        raise ValueError(f"There are too few replicates for any test: {reasons}.")
-    if len(skipped):
-        messages.warn(f"Not tested, for too few replicates: {reasons}.")
-    unused = {
-        name: n for name, one in zip(table["name"], comparisons, strict=True) if (n := design.unused_samples(one))
-    }
-    if unused:
+    if of_samples := [one.replicates for one in comparisons if one.replicates is not None]:
+        table["fewest_cells"] = [replicates.fewest_cells for replicates in of_samples]
+        table["n_tiny"] = [replicates.n_tiny for replicates in of_samples]
+    return table if design.nested else table.drop(columns="within")
+
+
+def _report_obstacles(comparisons: dict[str, Comparison]) -> None:
+    reasons = [f"{name!r} has {one.obstacle}" for name, one in comparisons.items() if one.obstacle]
+    listed = "; ".join(reasons)
+    if len(reasons) < len(comparisons):
+        if reasons:
+            messages.warn(f"Not tested: {listed}.")
+    elif any("covariate" in one.obstacle for one in comparisons.values()):
+        raise ValueError(f"No test can be made with these covariates: {listed}.")
+    else:
+        raise ValueError(f"There are too few replicates for any test: {listed}.")
+
+
+def _report_unused_samples(comparisons: dict[str, Comparison]) -> None:
+    tested = {name: one.replicates for name, one in comparisons.items() if one.replicates and not one.obstacle}
+    if tiny := {name: replicates.n_tiny for name, replicates in tested.items() if replicates.n_tiny}:
+        messages.info(f"    leaving out samples with far fewer cells than the others (by comparison: {tiny})")
+    if single := {name: one.n_without_partner for name, one in tested.items() if one.n_without_partner}:
         messages.warn(
-            f"Samples without a partner are left out (by comparison: {unused}), since beside pairs they count only if "
-            "there are three, with some on each side. To use all without pairing, give each its own name in `sample`."
+            f"Samples without a partner are left out (by comparison: {single}), since beside pairs they count only if "
+            "there are three, with some on each side, and more for any covariates. To use all without pairing, give "
+            "each its own name in `sample`."
         )
-    return table if nested else table.drop(columns="within")
-
-
-def _name(design: Design, stratum: int, group: int, *, nested: bool) -> str:
-    return f"{design.strata.names[stratum]}: " * nested + design.groups.names[group]
-
-
-def text_labels(design: Design, *, nested: bool) -> pd.Categorical:
-    """Return each cell's group under the name that it has in the results."""
-    n_strata, n_groups, _ = design.shape
-    names = [_name(design, *pair, nested=nested) for pair in np.ndindex(n_strata, n_groups)]
-    labels = pd.Categorical.from_codes(design.strata.codes * n_groups + design.groups.codes, names)
-    return labels.remove_categories([name for name in names if read.UNLABELLED in name]).remove_unused_categories()

@@ -1,13 +1,19 @@
-"""The marker test's entry in `uns`: Scanpy's record arrays, with a field for each comparison, and a table of those."""
+"""The marker test's entry in `uns`: Scanpy's record arrays, with a field for each comparison, and a table of those.
 
-from collections.abc import Iterable
+With `sample`, it also keeps the summed counts that were tested: the table `samples` describes the rows of `sums`, and
+`genes` names its columns.
+"""
+
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
+from anndata import AnnData
+from scipy import sparse
 
-from .._analysis.markers import Outcome
+from .._analysis.markers import Absence, Comparison, Design, MarkerTest, Outcome
+from .._base import _messages as messages
+from ._marker_names import Selection, as_text
 
 COLUMNS = (
     "names",
@@ -21,8 +27,16 @@ COLUMNS = (
     "mean_reference",
     "pct_nz_group",
     "pct_nz_reference",
+    "ambient_share",  # this and the next only with `sample` and `within`
+    "ambient_explains",
 )
-_TYPES = dict.fromkeys(COLUMNS, np.float32) | {"names": object, "pvals": np.float64, "pvals_adj": np.float64}
+_TYPES = dict.fromkeys(COLUMNS, np.float32) | {
+    "names": object,
+    "pvals": np.float64,
+    "pvals_adj": np.float64,
+    "ambient_explains": bool,
+}
+_MOST_NAMED = 3  # in a warning
 
 
 def is_ours(entry: object) -> bool:
@@ -32,30 +46,121 @@ def is_ours(entry: object) -> bool:
     )
 
 
-def as_entry(comparisons: pd.DataFrame, outcomes: Iterable[Outcome], genes: np.ndarray) -> dict[str, Any]:
+def as_entry(table: pd.DataFrame, tested: list[Comparison], test: MarkerTest, genes: np.ndarray) -> dict[str, Any]:
     """Rank the genes of each comparison that was not `skipped`, and add its particulars to the table."""
-    tested = comparisons[comparisons["skipped"] == ""]
-    tables = {column: np.empty((len(tested), len(genes)), dtype) for column, dtype in _TYPES.items()}
+    names = table["name"][table["skipped"] == ""]
+    entry: dict[str, Any] = {}
     particulars = []
-    for row, outcome in enumerate(outcomes):
+    absences = []
+    for name, comparison, outcome in zip(names, tested, test.outcomes(), strict=True):
         order = np.argsort(-outcome.contrast.score, kind="stable")
-        for column, values in zip(COLUMNS, (genes, *_columns(outcome)), strict=True):
-            tables[column][row] = values[order]
-        particulars.append((*outcome.replicates, outcome.n_pairs, outcome.offset / np.log(2), outcome.equal_depth))
-    added = pd.DataFrame(particulars, tested.index, ["n_group", "n_reference", "n_pairs", "offset", "depth"])
-    entry = {
-        column: np.rec.fromarrays(list(table), dtype=[(name, table.dtype) for name in tested["name"]])
-        for column, table in tables.items()
-    }
-    return entry | {"comparisons": comparisons.join(added)}
+        for column, values in zip(COLUMNS, (genes, *_columns(outcome)), strict=False):
+            if column not in entry:
+                entry[column] = np.recarray(len(genes), [(field, _TYPES[column]) for field in names])
+            entry[column][name] = values[order]
+        particulars.append(_particulars(comparison, outcome))
+        absences += [(name, absence) for absence in outcome.absences]
+    _warn_of_join(absences, test.design)
+    entry["comparisons"] = table.join(pd.DataFrame(particulars, names.index))
+    return entry if test.design.samples is None else entry | _sample_sums(test, tested, genes)
 
 
 def _columns(outcome: Outcome) -> tuple[np.ndarray, ...]:
     *changes, scores = outcome.contrast
-    pvals, adjusted = 2 * special.ndtr(-np.abs(scores)), np.ones(len(scores))
-    # Genes that neither side shows are no tests, and would only dilute the correction.
-    adjusted[outcome.seen] = stats.false_discovery_control(pvals[outcome.seen])
-    return scores, *(values / np.log(2) for values in changes), pvals, adjusted, *outcome.means, *outcome.detected
+    in_log2 = [values / np.log(2) for values in changes]
+    pvals = outcome.pvals, outcome.pvals_adj
+    return scores, *in_log2, *pvals, *outcome.means, *outcome.detected, *(outcome.ambient or ())
+
+
+def _particulars(comparison: Comparison, outcome: Outcome) -> dict[str, float]:
+    return {
+        "n_group": outcome.n_replicates[0],
+        "n_reference": outcome.n_replicates[1],
+        "n_pairs": comparison.replicates.layout.n_pairs if comparison.replicates else 0,
+        "offset": outcome.offset / np.log(2),
+        "depth": outcome.equal_depth,
+    }
+
+
+def _warn_of_join(absences: list[tuple[str, Absence]], design: Design) -> None:
+    places = []
+    for name, (in_group, sample, n_genes) in sorted(absences, key=lambda entry: -entry[1].n_genes)[:_MOST_NAMED]:
+        side = f"{name!r}" if in_group else f"the reference of {name!r}"
+        of_sample = "" if design.samples is None or sample is None else f"sample {design.samples.names[sample]!r} of "
+        places.append(f"{n_genes:,} in {of_sample}{side}")
+    if places:
+        messages.warn(
+            f"Many well-expressed genes are exactly zero in all cells of a sample or side: {', '.join(places)}. An "
+            'outer join (`concat(join="outer")`) does that to genes that a sample lacks or names differently, and '
+            'they then pass for markers. Give the genes the same names in all samples, or use `join="inner"`.'
+        )
+
+
+def _sample_sums(test: MarkerTest, tested: list[Comparison], genes: np.ndarray) -> dict[str, Any]:
+    """Keep each sum once, however many comparisons it is in. That takes less room than the counts themselves."""
+    design = test.design
+    in_tested_stratum = np.isin(np.arange(design.shape[0]), [comparison.stratum for comparison in tested])
+    units = np.flatnonzero(design.cells() * in_tested_stratum[:, None, None])
+    columns = ("within", "group", "sample")
+    labels = design.strata, design.groups, design.samples
+    samples = pd.DataFrame(index=np.arange(len(units)).astype(str))
+    for column, of_cells, codes in zip(columns, labels, np.unravel_index(units, design.shape), strict=True):
+        if of_cells is not None and (design.nested or column != "within"):
+            samples[column] = np.array(of_cells.names, dtype=object)[codes]
+    samples["cells"], samples["molecules"] = test.sums.cells_and_totals(units)
+    sums = test.sums.molecules(units, test.genes.reported)
+    # Made from its parts, the matrix gets 32-bit indices, which R can read.
+    compact = sparse.csr_matrix((sums.data.astype(np.float32), sums.indices, sums.indptr), shape=sums.shape)
+    return {"samples": samples, "sums": compact, "genes": genes}
+
+
+def read_entry(adata: AnnData, key: str) -> dict[str, Any]:
+    """Return the stored results, under the groups' present names."""
+    entry = adata.uns.get(key)
+    if not is_ours(entry):
+        raise ValueError(f"There are no markers under {key!r}: run `nv.tl.markers(adata, groupby)` first.")
+    _follow_renaming(entry)
+    return entry
+
+
+def _follow_renaming(entry: dict[str, Any]) -> None:
+    """`AnnData.rename_categories` renames the fields of record arrays, and knows nothing of the tables beside them."""
+    if "comparisons" not in entry:
+        return
+    table = entry["comparisons"]
+    stored = table["name"][table["skipped"] == ""]
+    renamed = {old: new for old, new in zip(stored, _fields(entry), strict=True) if old != new}
+    if not renamed:
+        return
+    entry["comparisons"] = table.assign(name=[renamed.get(name, name) for name in table["name"]])
+    if "within" not in table:
+        groups = {group: renamed.get(name, group) for name, group in zip(table["name"], table["group"], strict=True)}
+        for part in {"comparisons", "samples"} & set(entry):
+            entry[part] = entry[part].assign(group=[groups.get(group, group) for group in entry[part]["group"]])
+
+
+def _fields(entry: dict[str, Any]) -> list[str]:
+    return list(np.asarray(entry["names"]).dtype.names or ())
+
+
+def chosen_comparisons(entry: dict[str, Any], group: Selection | None, within: Selection | None) -> pd.DataFrame:
+    """Return the `within` (if any) and `group` of the tested comparisons that have these labels, by their names."""
+    if "comparisons" in entry:
+        labels = entry["comparisons"].astype(str).set_index("name").loc[_fields(entry)].filter(["within", "group"])
+    else:  # as the first release stored them
+        labels = pd.DataFrame({"group": _fields(entry)}, index=_fields(entry))
+    if within is not None and "within" not in labels:
+        raise ValueError("These markers were tested without `within`.")
+    for column, chosen in (("within", within), ("group", group)):
+        if chosen is not None:
+            tested = labels[column].unique().tolist()
+            wanted = as_text(chosen, tested)
+            if not wanted:
+                raise ValueError(f"`{column}` selects nothing.")
+            if unknown := [name for name in wanted if name not in tested]:
+                raise KeyError(f"{unknown} were not tested; these were: {tested}.")
+            labels = pd.concat([labels[labels[column] == name] for name in wanted])
+    return labels
 
 
 def as_table(entry: dict[str, Any], labels: pd.DataFrame) -> pd.DataFrame:
@@ -65,11 +170,3 @@ def as_table(entry: dict[str, Any], labels: pd.DataFrame) -> pd.DataFrame:
     return (
         labels.iloc[np.repeat(np.arange(len(labels)), len(records["names"]))].reset_index(drop=True).assign(**stacked)
     )
-
-
-def comparison_labels(entry: dict[str, Any]) -> pd.DataFrame:
-    """Return the `within` (if any) and `group` of each comparison that was tested, by its name."""
-    names = list(np.asarray(entry["names"]).dtype.names or ())
-    if entry["params"].get("within") is None:
-        return pd.DataFrame({"group": names}, index=names)
-    return entry["comparisons"].set_index("name").loc[names, ["within", "group"]].astype(str)

@@ -112,10 +112,8 @@ def group_labels(adata: AnnData, groupby: str | None, argument: str = "groupby",
         return Labels(np.zeros(adata.n_obs, dtype=np.int64), [""])
     labels = pd.Categorical(column(adata, "obs", groupby, argument)).remove_unused_categories()
     labels = labels.remove_categories([name for name in labels.categories if name == ""])
-    # One missing label turns whole numbers into floats, which must still match the batches of a reference.
-    whole = (
-        argument == "batch_key" and labels.categories.dtype.kind == "f" and not (labels.categories % 1).to_numpy().any()
-    )
+    # One missing label turns whole numbers into floats, which must keep their names.
+    whole = all(isinstance(name, float) and name.is_integer() for name in labels.categories.tolist())
     merged, unique = pd.factorize(
         np.array([str(int(name) if whole else name) for name in labels.categories], dtype=object)
     )

@@ -3,16 +3,18 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._analysis.markers import LEAST_GENES, Genes, compare_groups
+from .._analysis.markers import LEAST_GENES, Design, Genes, MarkerTest
 from .._anndata import _reading as read
 from .._anndata._commit import check_target, commit, writable
 from .._anndata._depths import LEAST_SHARE, Measured, depth_of_x, measure
 from .._anndata._ledger import Ledger
 from .._anndata._locating import counts_layer, reading_counts
-from .._anndata._marker_design import choose_comparisons, list_comparisons, read_design, text_labels
+from .._anndata._marker_design import choose_comparisons, list_comparisons, read_design
+from .._anndata._marker_names import comparison_names, text_labels
 from .._anndata._marker_tables import as_entry, is_ours
 from .._base import _messages as messages
 from .._base._docs import documented
@@ -27,6 +29,7 @@ def markers(
     reference: str = "rest",
     sample: str | None = None,
     within: str | None = None,
+    covariates: str | Sequence[str] | None = None,
     layer: str | None = None,
     mask_var: read.Mask = None,
     key_added: str = "nbvcp_markers",
@@ -35,7 +38,7 @@ def markers(
     """Test each group's genes against the other cells, allowing for depth, composition and each gene's dispersion.
 
     It reads the counts and needs no fit. Cells are the replicates, which suits clusters. To compare conditions, pass
-    `sample`. Comparisons with too few replicates are skipped, and named in a warning.
+    `sample`. Comparisons that cannot be made are skipped, and named in a warning; if none is left, that is an error.
 
     Parameters
     ----------
@@ -49,9 +52,14 @@ def markers(
         `"rest"`, or the group to compare with.
     sample
         A column of `obs`, such as the donor, whose values are then the replicates. A sample with cells on both sides
-        is compared with itself.
+        is compared with itself. One with far fewer cells than the others is left out.
     within
-        A column of `obs`, such as the cell type, in each of whose values the test is run apart.
+        A column of `obs`, such as the cell type, in each of whose values the test is run apart. With `sample`, the
+        other cell types also show which genes could be ambient RNA.
+    covariates
+        Columns of `obs` to adjust for, such as sex, age or the processing batch. They need `sample`, and must be
+        constant among a sample's cells on each side. Numbers are a quantity; text, Booleans and categoricals are
+        categories.
     mask_var
         The genes to report, as a Boolean array or a column of `var`. Depth still comes from all genes.
     key_added
@@ -62,8 +70,9 @@ def markers(
     -------
     `None`, or the copy, with `uns["nbvcp_markers"]`. Read it with :func:`~nbvcp.get.markers`, or pass that `key` to
     `sc.pl.rank_genes_groups*`. Its table `"comparisons"` has each comparison's replicates, its `offset` and equal
-    `depth`, or why it was `skipped`. With `within`, or labels that are not text, `obs["nbvcp_markers_groups"]` has the
-    groups under the names by which Scanpy looks for them.
+    `depth`, or why it was `skipped`; with `sample`, also the `fewest_cells` in a sample, and the number of samples left
+    out for having too few (`n_tiny`). With `within`, or labels that are not text or have a colon,
+    `obs["nbvcp_markers_groups"]` has the groups under the names by which Scanpy looks for them.
 
     Examples
     --------
@@ -78,14 +87,15 @@ def markers(
     check_target(adata, key_added, copy=copy)
     if key_added in adata.uns and not is_ours(adata.uns[key_added]):
         raise ValueError(f"`uns[{key_added!r}]` would be overwritten: choose another `key_added`, or delete it.")
-    design, reported = read_design(adata, groupby, sample, within), read.gene_mask(adata, mask_var)
+    design = read_design(adata, groupby, sample, within, covariates)
+    reported = read.gene_mask(adata, mask_var)
     start = messages.info(f"testing markers of {groupby!r}")
     measured = measure(adata, layer, None, depth_of_x(adata))
     design, comparisons = choose_comparisons(
         design._replace(totals=design.totals * measured.depth.total), groupby, groups, reference
     )
-    table = list_comparisons(design, comparisons, nested=within is not None)
-    tested = [one for one, reason in zip(comparisons, table["skipped"], strict=True) if not reason]
+    table = list_comparisons(design, comparisons)
+    tested = [comparison for comparison in comparisons if not comparison.obstacle]
     genes = Genes(
         measured.depth.genes if reported is None else reported, measured.depth.genes, _shows_composition(measured)
     )
@@ -93,23 +103,33 @@ def markers(
         # The first pass has checked the genes that make up the depth, and no other features.
         counts = reopened if (genes.reported > genes.counted).any() else measured.statistics.counts
         names = read.names(adata, "var").to_numpy(dtype=object)[genes.reported]
-        entry = as_entry(table, compare_groups(counts, design, tested, genes), names)
+        entry = as_entry(table, tested, MarkerTest(counts, design, tested, genes), names)
 
-    plain_text = within is None and all(
-        isinstance(name, str) for name in read.column(adata, "obs", groupby, "groupby").dropna().unique()
-    )
+    plain_text = _named_as_in_obs(adata, groupby, design)
     entry["params"] = {
         "groupby": groupby if plain_text else f"{key_added}_groups",
-        "reference": str(reference),
+        "reference": _reference_name(design),
         "method": "nbvcp",
         "use_raw": False,
         "layer": layer,
         "corr_method": "benjamini-hochberg",
     } | {name: value for name, value in {"sample": sample, "within": within}.items() if value is not None}
+    if design.covariates:
+        entry["params"]["covariates"] = np.array([covariate.name for covariate in design.covariates], dtype=object)
     target = writable(adata, copy=copy)
-    _write(target, key_added, entry, None if plain_text else text_labels(design, nested=within is not None))
+    _write(target, key_added, entry, None if plain_text else text_labels(design))
     messages.finished(start, f"added uns[{key_added!r}]")
     return target if copy else None
+
+
+def _named_as_in_obs(adata: AnnData, groupby: str, design: Design) -> bool:
+    """Tell whether Scanpy can find each comparison's cells by its name, in the user's own column."""
+    labels = read.column(adata, "obs", groupby, "groupby").dropna().unique()
+    return all(isinstance(label, str) for label in labels) and comparison_names(design).tolist() == [design.groups.names]
+
+
+def _reference_name(design: Design) -> str:
+    return "rest" if design.reference is None else design.groups.names[design.reference]
 
 
 def _shows_composition(measured: Measured) -> bool:

@@ -1,13 +1,13 @@
-"""A likelihood-ratio test of a gene's share of the molecules, with cells as the replicates.
+"""A quasi-likelihood test of a gene's share of the molecules, with cells as the replicates.
 
 A side's molecules U have the mean μ = share · Σx, and the variance μ (a + φ μ Σx² / (Σx)²). The first term is that of
-sampling, in which a is 1 for UMIs and more for reads; thinning a side changes that term alone. The dispersion φ is
-taken around the fold change that is being tested, as a permutation test would, so that a few unusual cells make
-no marker.
+sampling, in which a is 1 for UMIs and more for reads; thinning a side changes that term alone. The statistic is each
+side's Poisson deviance over its Fano factor, which is the variance over the mean. The dispersion φ is taken around the
+fold change that is being tested, as a permutation test would, so that a few unusual cells make no marker.
 """
 
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -16,7 +16,9 @@ from ._contrast import Contrast, invert, log_ratio
 from ._offset import LEAST_GENES, common_change
 from ._sums import Sums
 
-_DISCOUNT = 2  # of a deviance that rests on the sides' own variances
+_CERTAIN = 5.0  # the z of a p-value of 6e-7, which is significant at 0.05 even if it is the only one in 80,000 genes
+
+_compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
 
 
 class Baseline(NamedTuple):
@@ -34,7 +36,8 @@ class Baseline(NamedTuple):
         if not len(genes):
             return cls(1, 0, 0)
         sides = group.map(lambda *both: np.stack(both), reference).of_genes(genes)
-        molecules, reads = sides.u.sum(0), sides.reads_per_molecule()
+        molecules = sides.u.sum(0)
+        reads = sides.reads_per_molecule()
         offset = common_change(*sides.u / reads) - np.log(group.x[0] / reference.x[0]) if composition else np.nan
         extra = tuple(sides.map(itemgetter([k])).reads_per_molecule() - 1 for k in range(2))
         if np.isnan(offset):
@@ -44,70 +47,81 @@ class Baseline(NamedTuple):
         return cls(reads, offset, np.quantile(sides.of_genes(abundant).dispersion(reads), 0.25), extra)
 
 
+class _Side(NamedTuple):
+    """The sums that the test needs, named as in `Sums`."""
+
+    u: np.ndarray
+    uu: np.ndarray
+    ux: np.ndarray
+    x: float
+    xx: float
+    own_fano: np.ndarray  # around this side's own share, whatever the model says
+
+    @classmethod
+    def of(cls, sums: Sums, extra_reads: float) -> "_Side":
+        own_fano = np.maximum(sums.squares / np.maximum(sums.u, 1), extra_reads)
+        return cls(sums.u, sums.uu, sums.ux, float(sums.x[0]), float(sums.xx[0]), own_fano)
+
+
 def contrast_cells(group: Sums, reference: Sums, baseline: Baseline) -> Contrast:
     """Contrast genes that have molecules on some side."""
-    reads, offset, added = map(float, baseline[:3])
-    sides = group, reference
-    squares = [side.squares for side in sides]
-    shot = np.clip(sum(squares) / (group.u + reference.u), 1, reads)
-    # Each side's own variance over its mean, for when the sides differ in more than the model allows.
-    own = [np.maximum(squares[k] / np.maximum(sides[k].u, 1), baseline.extra_reads[k]) for k in range(2)]
-    # The larger of those, as if each side had one more cell without the gene: a few cells can agree by chance.
-    cautious = [
-        ratio + side.u / side.cells**2 + added * side.u * side.xx / side.x**2
-        for ratio, side in zip(own, sides, strict=True)
-    ]
-    within = _DISCOUNT * np.maximum(np.maximum(*cautious), reads)
-    table = np.column_stack([*group[:3], own[0], *reference[:3], own[1], shot, within])
-    depths = np.concatenate([group.x, group.xx, reference.x, reference.xx])
+    first = _Side.of(group, baseline.extra_reads[0])
+    second = _Side.of(reference, baseline.extra_reads[1])
+    sampling = np.clip((group.squares + reference.squares) / (group.u + reference.u), 1, baseline.reads)
 
     def test(change: np.ndarray, genes: np.ndarray) -> np.ndarray:
-        z = np.empty(len(genes))
-        _test(table, depths, added, np.exp(change + offset), genes, z)
-        return z
+        return _z(first, second, sampling, float(baseline.dispersion), np.exp(change + baseline.offset), genes)
 
-    change = log_ratio(group.u, depths[0] * np.exp(offset), reference.u, depths[2])
-    variance = sum(np.maximum(ratio, shot) / np.maximum(side.u, 1) for ratio, side in zip(own, sides, strict=True))
-    return invert(test, change, np.sqrt(variance), (group.u > 0, reference.u > 0))
-
-
-@numba.njit(nogil=True, cache=True, error_model="numpy")
-def _test(table: Any, depths: Any, added: float, fold: Any, genes: Any, z: Any) -> None:
-    x1, xx1, x2, xx2 = depths[0], depths[1], depths[2], depths[3]
-    for i in range(len(genes)):
-        row = table[genes[i]]
-        u1, uu1, ux1, own1 = row[0], row[1], row[2], row[3]
-        u2, uu2, ux2, own2 = row[4], row[5], row[6], row[7]
-        shot, within = row[8], row[9]
-        share2 = (u1 + u2) / (fold[i] * x1 + x2)
-        share1 = fold[i] * share2
-        squared_means = share1**2 * xx1 + share2**2 * xx2
-        residuals = uu1 + uu2 - 2 * (share1 * ux1 + share2 * ux2) + squared_means
-        dispersion = added + max((residuals - shot * (u1 + u2)) / squared_means, 1e-6)
-        ratio1, ratio2 = shot + dispersion * share1 * xx1 / x1, shot + dispersion * share2 * xx2 / x2
-        # The means that fit best, with each side weighted by its variance over its mean.
-        share2 = (u1 / ratio1 + u2 / ratio2) / (fold[i] * x1 / ratio1 + x2 / ratio2)
-        mean1, mean2 = fold[i] * share2 * x1, share2 * x2
-        poisson1, binomial1 = _deviances(u1 / shot, mean1 / shot, x1 * x1 / xx1 / dispersion)
-        poisson2, binomial2 = _deviances(u2 / shot, mean2 / shot, x2 * x2 / xx2 / dispersion)
-        # Two distributions with that variance: the scaled Poisson has the longer lower tail, the negative binomial
-        # the longer upper one. Real counts can have either, so the smaller deviance counts.
-        deviance = min(shot * (poisson1 / ratio1 + poisson2 / ratio2), binomial1 + binomial2)
-        excess = (own1 / mean1 + own2 / mean2) / (ratio1 / mean1 + ratio2 / mean2)
-        # That dispersion includes the difference itself, which holds back a small group's clean markers. For them,
-        # the variation within the sides counts instead, at a discount that keeps it out of every close call.
-        share2 = (u1 + u2) / (fold[i] * x1 + x2)
-        plain = _poisson_deviance(u1, fold[i] * share2 * x1) + _poisson_deviance(u2, share2 * x2)
-        z[i] = np.sqrt(max(deviance / max(excess, 1), plain / within, 0))
+    change = log_ratio(first.u, first.x * np.exp(baseline.offset), second.u, second.x)
+    variance = sum(np.maximum(side.own_fano, sampling) / np.maximum(side.u, 1) for side in (first, second))
+    contrast = invert(test, change, np.sqrt(variance), (first.u > 0, second.u > 0))
+    higher_mean = np.where(change > 0, group.u / group.cells, reference.u / reference.cells) / baseline.reads
+    return contrast._replace(score=_ranking_score(contrast, higher_mean))
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+def _ranking_score(contrast: Contrast, higher_mean: np.ndarray) -> np.ndarray:
+    """Stretch the part of z² that is beyond doubt by the size of the change, as a difference in log(1 + mean count).
+
+    A dispersion around no change includes the change itself, so z levels off: all clean markers of a group get about
+    the same, and the least variable would lead. The stretch changes no interval, and no p-value above 6e-7.
+    """
+    lower_mean = higher_mean * np.exp(-np.abs(contrast.change))
+    gap = np.log1p(higher_mean) - np.log1p(lower_mean)
+    beyond_doubt = np.maximum(contrast.score**2 - _CERTAIN**2, 0)
+    return np.sign(contrast.score) * np.sqrt(contrast.score**2 + gap**2 * beyond_doubt)
+
+
+@_compiled
+def _z(
+    first: _Side, second: _Side, sampling: np.ndarray, added: float, folds: np.ndarray, genes: np.ndarray
+) -> np.ndarray:
+    """Test whether the first side's share of each gene is its fold times the second's."""
+    z = np.empty(len(genes))
+    for i, gene in enumerate(genes):
+        fold = folds[i]
+        u1 = first.u[gene]
+        u2 = second.u[gene]
+        share2 = (u1 + u2) / (fold * first.x + second.x)
+        share1 = fold * share2
+
+        squared_means = share1**2 * first.xx + share2**2 * second.xx
+        products = share1 * first.ux[gene] + share2 * second.ux[gene]
+        squared_residuals = first.uu[gene] + second.uu[gene] - 2 * products + squared_means
+        dispersion = added + max(squared_residuals - sampling[gene] * (u1 + u2), 0) / squared_means
+        fano1 = sampling[gene] + dispersion * share1 * first.xx / first.x
+        fano2 = sampling[gene] + dispersion * share2 * second.xx / second.x
+
+        weighted_share = (u1 / fano1 + u2 / fano2) / (fold * first.x / fano1 + second.x / fano2)
+        mean1 = fold * weighted_share * first.x
+        mean2 = weighted_share * second.x
+        deviance = _poisson_deviance(u1, mean1) / fano1 + _poisson_deviance(u2, mean2) / fano2
+        # The log ratio's variance from the sides' own residuals counts where it is the larger: a sandwich estimate.
+        sandwich = first.own_fano[gene] / mean1 + second.own_fano[gene] / mean2
+        modelled = fano1 / mean1 + fano2 / mean2
+        z[i] = np.sqrt(max(deviance, 0) / max(sandwich / modelled, 1))
+    return z
+
+
+@_compiled
 def _poisson_deviance(count: float, mean: float) -> float:
     return 2 * (mean - count + (count * np.log(count / mean) if count > 0 else 0.0))
-
-
-@numba.njit(nogil=True, cache=True, error_model="numpy")
-def _deviances(count: float, mean: float, r: float) -> tuple[float, float]:
-    """Return the Poisson and the negative binomial deviance."""
-    poisson = _poisson_deviance(count, mean)
-    return poisson, poisson + 2 * (count - mean - (count + r) * np.log1p((count - mean) / (mean + r)))

@@ -8,12 +8,16 @@ estimated apart for pairs and for unpaired samples, since only those also differ
 import numpy as np
 
 from ._contrast import Contrast, invert, log_ratio
-from ._glm import Regression
+from ._glm import Estimate, Regression
+from ._layout import Layout
 from ._moderation import DISPERSIONS, moderated
 from ._offset import common_change
 from ._sums import Sums
 
 _TYPICAL_DISPERSION = 0.05  # for the means from which dispersions are estimated; it matters little
+# The share of a gene's overall rate that doublets and mislabelled cells can bring into a sample that lacks the gene.
+_STRAY_SHARE = 0.05
+_LEAST_INFORMATION = 0.1  # an estimate with less has a standard error of over 3, and may be on its way to infinity
 
 
 def size_offsets(sums: Sums, genes: np.ndarray) -> np.ndarray:
@@ -26,49 +30,79 @@ def size_offsets(sums: Sums, genes: np.ndarray) -> np.ndarray:
     return np.nan_to_num(-np.logaddexp(0, -changes) - np.log(totals / totals.sum()))
 
 
-def contrast_samples(sums: Sums, size: np.ndarray, in_group: np.ndarray, n_pairs: int) -> Contrast:
-    """Contrast genes that have molecules. The first sums are the pairs, side by side; the others are unpaired."""
+def contrast_samples(sums: Sums, size: np.ndarray, layout: Layout) -> Contrast:
+    """Contrast genes that have molecules."""
     if not sums.u.size:
         return Contrast(*np.empty((4, 0)))
-    counts, side = np.ascontiguousarray(sums.u.T), in_group.astype(float)
-    dispersion = np.outer(sums.dispersion(), sums.xx / sums.x**2)
-    starts = np.unique(np.append(np.arange(0, 2 * n_pairs + 1, 2), len(size)))
-    sides = counts @ side, counts @ (1 - side)
-    rough = log_ratio(sides[0], size @ side, sides[1], size @ (1 - side))
+    counts = np.ascontiguousarray(sums.u.T)
+    in_group = counts @ layout.in_group
+    in_reference = counts @ ~layout.in_group
+    rough = log_ratio(in_group, size @ layout.in_group, in_reference, size @ ~layout.in_group)
+    between_cells = np.outer(sums.dispersion(), sums.xx / sums.x**2)
+    dispersion, freedom = _dispersions(counts, between_cells, size, layout, rough)
 
-    information, unreliability = np.zeros((2, len(counts)))
-    for blocks in (starts[: n_pairs + 1], starts[n_pairs:]):
-        if len(blocks) > 1:
-            part = slice(blocks[0], blocks[-1])
-            of_counts, of_cells = (np.ascontiguousarray(table[:, part]) for table in (counts, dispersion))
-            alone = Regression(of_counts, of_cells, size[part], side[part], blocks - blocks[0])
-            between, freedom, weight = _between_samples(alone, rough)
-            dispersion[:, part] += between[:, None]
-            information, unreliability = information + weight, unreliability + weight**2 / freedom
-    freedom = information**2 / unreliability  # Satterthwaite's
-
-    regression, seen = Regression(counts, dispersion, size, side, starts), (sides[0] > 0, sides[1] > 0)
-    best = regression.best_change(rough)
-    least_deviance, _, information = regression.at(best, np.arange(len(counts)))
+    regression = Regression(counts, dispersion, size, layout)
+    best = regression.fit(rough)
     # The likelihood ratio overstates the evidence of a few molecules. This brings its small p-values to the exact
     # binomial test's: 11 molecules against none get 0.001, not 0.0001.
-    share = size @ side / size.sum()
+    share = size @ layout.in_group / size.sum()
     trust = 1 / (1 + 1 / (counts.sum(1) * share * (1 - share)))
 
     def test(change: np.ndarray, genes: np.ndarray) -> np.ndarray:
-        t_squared = np.maximum(regression.at(change, genes)[0] - least_deviance[genes], 0) * trust[genes]
+        t_squared = np.maximum(regression.deviance_at(change, genes, best) - best.deviance[genes], 0) * trust[genes]
         n = freedom[genes]
         return (8 * n + 1) / (8 * n + 3) * np.sqrt(n * np.log1p(t_squared / n))  # Wallace's z for a t
 
-    return invert(test, np.where(seen[0] & seen[1], best, rough), 1 / np.sqrt(information + 0.5), seen)
+    change = _finite_change(best, counts, dispersion, size, layout)
+    return invert(test, change, 1 / np.sqrt(best.information + 0.5), (in_group > 0, in_reference > 0))
 
 
-def _between_samples(sums: Regression, start: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the dispersion to add to that between cells, its degrees of freedom, and the information in the `sums`."""
-    typical = sums._replace(dispersion=sums.dispersion + _TYPICAL_DISPERSION)
-    likelihoods = sums.adjusted_likelihoods(typical.fitted_means(typical.best_change(start)), DISPERSIONS)
-    level = (sums.counts.sum(1, keepdims=True) + 0.5) * sums.size / sums.size.sum()
-    sampling = 1 / (1 / (1 / level + typical.dispersion)).mean(1) - _TYPICAL_DISPERSION
-    between, freedom = moderated(likelihoods, sums.counts.sum(1), sampling)
-    in_group = sums.in_group.mean()
-    return between, freedom, len(sums.size) * in_group * (1 - in_group) / (sampling + between)
+def _finite_change(
+    best: Estimate, counts: np.ndarray, dispersion: np.ndarray, size: np.ndarray, layout: Layout
+) -> np.ndarray:
+    """Where zeros leave the change unbounded, fit it with one small rate added to every sum.
+
+    That rate gives the lower side half a molecule, as in `log_ratio`. A change that a covariate can explain goes to 0.
+    """
+    change = best.coefficients[:, -1].copy()
+    genes = np.flatnonzero(best.information < _LEAST_INFORMATION)
+    lower_size = np.where(change[genes] > 0, size @ ~layout.in_group, size @ layout.in_group)
+    padded = Regression(counts[genes] + 0.5 * size / lower_size[:, None], dispersion[genes], size, layout)
+    change[genes] = padded.fit(np.zeros(len(genes))).coefficients[:, -1]
+    return change
+
+
+def _dispersions(
+    counts: np.ndarray, between_cells: np.ndarray, size: np.ndarray, layout: Layout, rough: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each sum's dispersion for each gene, and each gene's degrees of freedom (Satterthwaite's)."""
+    dispersion = between_cells.copy()
+    information = np.zeros(len(counts))
+    unreliability = np.zeros(len(counts))
+    for sums, part in layout.parts():
+        between, freedom, variance = _between_samples(counts[:, sums], between_cells[:, sums], size[sums], part, rough)
+        dispersion[:, sums] += between[:, None]
+        # Parts that are each confounded with a covariate can still show the change together.
+        weight = max(part.side_information(), _LEAST_INFORMATION) / variance
+        information += weight
+        unreliability += weight**2 / freedom
+    return dispersion, information**2 / unreliability
+
+
+def _between_samples(
+    counts: np.ndarray, between_cells: np.ndarray, size: np.ndarray, layout: Layout, rough: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the dispersion between samples, its degrees of freedom, and a typical sum's whole relative variance."""
+    typical = between_cells + _TYPICAL_DISPERSION
+    means = Regression(counts, typical, size, layout).fit(rough).means
+    level = (counts.sum(1, keepdims=True) + 0.5) * size / size.sum()
+    # Where a gene is all but off, stray molecules vary a lot, which says nothing of how it varies where it is on.
+    stray = (_STRAY_SHARE * level / np.maximum(means, 1e-6 * level)) ** 2
+    likelihoods = Regression(counts, between_cells + stray, size, layout).adjusted_likelihoods(means, DISPERSIONS)
+    sampling = 1 / (1 / (1 / level + typical)).mean(1) - _TYPICAL_DISPERSION
+    between, freedom = moderated(likelihoods, counts.sum(1), sampling)
+    return between, freedom, sampling + between
+
+
+def testing_weights(sums: Sums, in_group: np.ndarray) -> np.ndarray:
+    return np.ones(sums.u.shape[1])

@@ -1,15 +1,16 @@
 """Which sets of cells are compared, and why some cannot be."""
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._models import Labels
 from ..._normalise._reference import default_reference_depth, depth_floor
+from ._replicates import Replicates, SummedCovariate, choose_replicates
 from ._sums import MOST_EXTRAPOLATION
 
 _LEAST_CELLS = 4  # fewer say too little of their own variance
-_LEAST_SAMPLES = 2
 
 
 class Comparison(NamedTuple):
@@ -17,30 +18,16 @@ class Comparison(NamedTuple):
 
     stratum: int
     group: int
+    replicates: Replicates | None  # None if the cells are the replicates
+    obstacle: str  # why it cannot be made; empty if it can
 
 
-class Replicates(NamedTuple):
-    """The numbers of the samples that a comparison uses."""
+class Covariate(NamedTuple):
+    """A value for each cell. Categories are numbered, and a missing value is NaN."""
 
-    paired: np.ndarray
-    group_only: np.ndarray
-    reference_only: np.ndarray
-
-    @classmethod
-    def of(cls, in_group: np.ndarray, in_reference: np.ndarray) -> "Replicates":
-        """Sort the samples, given which of them have molecules on each side."""
-        paired = in_group & in_reference
-        if paired.sum() < _LEAST_SAMPLES:  # one pair shows no variance, and ignoring a pairing is safe
-            paired = np.zeros_like(paired)
-        group, reference = in_group & ~paired, in_reference & ~paired
-        # Beside pairs, the other samples add something only if they show both a difference and a variance.
-        if paired.any() and not (group.any() and reference.any() and group.sum() + reference.sum() > 2):
-            group = reference = np.zeros_like(paired)
-        return cls(*map(np.flatnonzero, (paired, group, reference)))
-
-    @property
-    def sizes(self) -> tuple[int, int]:
-        return len(self.paired) + len(self.group_only), len(self.paired) + len(self.reference_only)
+    name: str
+    categorical: bool
+    values: np.ndarray
 
 
 class Design(NamedTuple):
@@ -51,6 +38,8 @@ class Design(NamedTuple):
     samples: Labels | None
     reference: int | None  # a group, or else the rest
     totals: np.ndarray  # zero for the cells that take no part
+    nested: bool  # whether there is a `within`
+    covariates: tuple[Covariate, ...]
 
     @property
     def n_samples(self) -> int:
@@ -66,38 +55,50 @@ class Design(NamedTuple):
         units = np.ravel_multi_index((self.strata.codes, self.groups.codes, sample), self.shape)
         return np.where(self.totals > 0, units, -1)
 
-    def obstacles(self, comparisons: list[Comparison]) -> list[str]:
-        """Say for each comparison why it cannot be made; empty if it can."""
+    def cells(self) -> np.ndarray:
+        """Count the cells that take part, as strata × groups × samples."""
         units = self.units()
-        cells = np.bincount(units[units >= 0], minlength=np.prod(self.shape)).reshape(self.shape)
-        in_stratum, reasons = cells.sum(1), []
-        for stratum, group in comparisons:
-            inside = cells[stratum, group]
-            outside = in_stratum[stratum] - inside if self.reference is None else cells[stratum, self.reference]
-            if self.samples is None:
-                sizes, least, what = (inside.sum(), outside.sum()), _LEAST_CELLS, "cells"
-            else:
-                sizes, least, what = Replicates.of(inside > 0, outside > 0).sizes, _LEAST_SAMPLES, "samples"
-            reasons.append(
-                f"{sizes[0]} against {sizes[1]} {what}, but each side needs {least}" * int(min(sizes) < least)
-            )
-        return reasons
+        return np.bincount(units[units >= 0], minlength=np.prod(self.shape)).reshape(self.shape)
 
-    def unused_samples(self, comparison: Comparison) -> int:
-        """Count the unpaired samples that a comparison must leave out."""
-        if self.samples is None:
-            return 0
-        cells, groups = (self.strata.codes == comparison.stratum) & (self.totals > 0), self.groups.codes
-        inside = groups == comparison.group
-        sides = inside, ~inside if self.reference is None else groups == self.reference
-        present = [np.bincount(self.samples.codes[cells & side], minlength=self.n_samples) > 0 for side in sides]
-        return int(np.sum(present)) - sum(Replicates.of(*present).sizes)
+    def sides(self, group: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the groups on each side of this group's comparisons."""
+        everything = np.arange(self.shape[1])
+        return everything[[group]], np.delete(everything, group) if self.reference is None else everything[[self.reference]]
+
+    def comparisons(self, strata: list[int], groups: list[int]) -> list[Comparison]:
+        """Plan the comparison of each of these groups in each of these strata."""
+        cells = self.cells()
+        ranges = [self._range_in_units(covariate) for covariate in self.covariates]
+        planned = []
+        for stratum, group in product(strata, groups):
+            sides = self.sides(group)
+            on_sides = np.array([cells[stratum, side].sum(0) for side in sides])
+            if self.samples is None:
+                planned.append(Comparison(stratum, group, None, _too_few_cells(*on_sides[:, 0])))
+            else:
+                replicates = choose_replicates(on_sides, [_on_sides(one, stratum, sides) for one in ranges])
+                planned.append(Comparison(stratum, group, replicates, replicates.obstacle))
+        return planned
+
+    def _range_in_units(self, covariate: Covariate) -> SummedCovariate:
+        units = self.units()
+        taking_part = units >= 0
+        lowest = np.full(self.shape, np.inf)
+        highest = np.full(self.shape, -np.inf)
+        with np.errstate(invalid="ignore"):  # a NaN is meant to spread
+            np.minimum.at(lowest.reshape(-1), units[taking_part], covariate.values[taking_part])
+            np.maximum.at(highest.reshape(-1), units[taking_part], covariate.values[taking_part])
+        return SummedCovariate(covariate.name, covariate.categorical, lowest, highest)
 
     def restricted(self, comparisons: list[Comparison]) -> "Design":
-        """Leave out the cells that none of these comparisons involves, so that they can change nothing."""
+        """Leave out the cells that none of these comparisons involves, so that they can change nothing.
+
+        A sample's cells in the other strata stay, since they show its ambient RNA.
+        """
         involved = np.zeros(self.shape[:2], dtype=bool)
-        for stratum, group in comparisons:
-            involved[stratum, slice(None) if self.reference is None else [group, self.reference]] = True
+        for comparison in comparisons:
+            strata = comparison.stratum if self.samples is None else slice(None)
+            involved[strata, np.concatenate(self.sides(comparison.group))] = True
         return self._replace(totals=self.totals * involved[self.strata.codes, self.groups.codes])
 
     def equal_depth(self, stratum: int, tested: list[int]) -> float:
@@ -113,3 +114,17 @@ class Design(NamedTuple):
             sides.append(totals[real & ~np.isin(groups, tested)])
         reachable = [MOST_EXTRAPOLATION * np.percentile(side, 10) for side in sides if len(side)]
         return float(np.floor(min([default_reference_depth(totals), *reachable])))
+
+
+def _too_few_cells(n_group: int, n_reference: int) -> str:
+    if min(n_group, n_reference) < _LEAST_CELLS:
+        return f"{n_group} against {n_reference} cells, but each side needs {_LEAST_CELLS}"
+    return ""
+
+
+def _on_sides(of_units: SummedCovariate, stratum: int, sides: tuple[np.ndarray, np.ndarray]) -> SummedCovariate:
+    """Merge the ranges of the groups on each side, for each sample."""
+    return of_units._replace(
+        lowest=np.concatenate([of_units.lowest[stratum, side].min(0) for side in sides]),
+        highest=np.concatenate([of_units.highest[stratum, side].max(0) for side in sides]),
+    )

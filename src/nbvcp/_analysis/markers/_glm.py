@@ -1,110 +1,272 @@
-"""A negative binomial regression of summed counts on the side, with a free level for each block of sums.
+"""A negative binomial regression of each gene's summed counts: log μ = log size + the block's level + columns · β.
 
-A block is one sample's two sums, or all the unpaired sums together.
+Newton's method solves for β alone. The levels are eliminated (by the Schur complement), which amounts to centring the
+columns within each block, under the weights of that step.
 """
 
 from math import lgamma
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numba
 import numpy as np
 
-_LEVEL_STEPS, _CHANGE_STEPS = 100, 50
-_SETTLED = 1e-3  # the size of a last step
-_LONGEST_STEP = 2.0
-_FAR = 15.0  # a log fold change that leaves a side without molecules as good as fitted
+from ._layout import Layout
+
+# The precision of a normal prior on β. It moves no estimate that the counts determine, and keeps the others finite.
+_RIDGE = 1e-4
+_MOST_STEPS = 100
+_SETTLED = 1e-3  # the gain in deviance that a last step promises; the error after it is about the square of that
+_LONGEST_STEP = 3.0  # in any log mean; further out, the curvature says little about the likelihood
+
+_compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
+_inlined = numba.njit(nogil=True, cache=True, error_model="numpy", inline="always")
 
 
-class Regression(NamedTuple):
-    """Arrays of genes × sums, and of sums. The sums are ordered by block."""
+class Estimate(NamedTuple):
+    """For each gene."""
 
-    counts: np.ndarray
-    dispersion: np.ndarray
-    size: np.ndarray
-    in_group: np.ndarray  # 1 for the group, 0 for the reference
-    starts: np.ndarray  # of the blocks, and the end of the last
+    coefficients: np.ndarray  # genes × columns
+    means: np.ndarray  # genes × sums
+    deviance: np.ndarray  # less a term that depends on the counts and the dispersions alone
+    information: np.ndarray  # about the last coefficient, with the others free
 
-    def at(self, change: np.ndarray, genes: np.ndarray) -> np.ndarray:
-        """Fit the levels, and return the deviance, and the slope and the curvature of the likelihood in the change."""
-        found = np.empty((3, len(genes)))
-        _profile(*self, change, genes, np.empty((1, len(self.size))), found)
-        return found
 
-    def best_change(self, start: np.ndarray) -> np.ndarray:
-        """Maximise the likelihood, which is concave, by Newton steps that stay within a bracket."""
-        seen = [self.counts @ side > 0 for side in (self.in_group, 1 - self.in_group)]
-        change = np.where(seen[0] & seen[1], start, _FAR * (1.0 * seen[0] - seen[1]))
-        genes, low, high = np.flatnonzero(seen[0] & seen[1]), change - 2 * _FAR, change + 2 * _FAR
-        for _ in range(_CHANGE_STEPS):
-            at = change[genes]
-            _, slope, information = self.at(at, genes)
-            low[genes], high[genes] = np.where(slope > 0, at, low[genes]), np.where(slope < 0, at, high[genes])
-            newton = at + np.clip(slope / (information + 1e-9), -_LONGEST_STEP, _LONGEST_STEP)
-            inside = (low[genes] < newton) & (newton < high[genes]) | (np.abs(newton - at) < _SETTLED)
-            change[genes] = np.where(inside, newton, (low[genes] + high[genes]) / 2)
-            genes = genes[np.abs(change[genes] - at) > _SETTLED]
-        return change
+class _Step(NamedTuple):
+    """Newton's step for one gene, and the space to work it out in."""
 
-    def fitted_means(self, change: np.ndarray) -> np.ndarray:
-        """Return the sums' means, with the levels that fit best."""
-        means = np.empty_like(self.counts)
-        _profile(*self, change, np.arange(len(means)), means, np.empty((3, len(means))))
-        return means
+    log_means: np.ndarray
+    coefficients: np.ndarray
+    slopes: np.ndarray  # of each sum's log-likelihood in its log mean
+    weights: np.ndarray  # the curvatures that go with the slopes
+    centred: np.ndarray  # sums × columns
+    cholesky: np.ndarray  # of the information about β
+
+
+class Regression:
+    """`counts` and `dispersion` are genes × sums. The last coefficient is the log fold change."""
+
+    def __init__(self, counts: np.ndarray, dispersion: np.ndarray, size: np.ndarray, layout: Layout) -> None:
+        self._counts = np.ascontiguousarray(counts)
+        self._dispersion = np.ascontiguousarray(dispersion)
+        self._log_size = np.log(size)
+        self._starts = layout.starts
+        self._side = layout.in_group.astype(float)
+        self._covariates = np.ascontiguousarray(layout.basis())
+        self._columns = np.ascontiguousarray(np.column_stack([self._covariates, self._side]))
+
+    def fit(self, rough_change: np.ndarray) -> Estimate:
+        """Maximise the likelihood, from a guess at the log fold changes."""
+        start = np.zeros((len(rough_change), self._columns.shape[1]))
+        start[:, -1] = rough_change
+        offsets = np.tile(self._log_size, (len(start), 1))
+        return Estimate(*_fit(self._counts, self._dispersion, offsets, self._columns, self._starts, start))
+
+    def deviance_at(self, change: np.ndarray, genes: np.ndarray, best: Estimate) -> np.ndarray:
+        """Hold the log fold change of these genes, and fit the other terms again."""
+        offsets = self._log_size + np.outer(change, self._side)
+        start = np.ascontiguousarray(best.coefficients[genes, :-1])
+        found = _fit(self._counts[genes], self._dispersion[genes], offsets, self._covariates, self._starts, start)
+        return Estimate(*found).deviance
 
     def adjusted_likelihoods(self, means: np.ndarray, added: np.ndarray) -> np.ndarray:
         """Return genes × `added` log-likelihoods of raising the dispersion, less Cox and Reid's term for the means."""
-        found = np.zeros((len(means), len(added)))
-        _likelihoods(self.counts, self.dispersion, self.in_group, self.starts, means, added, found)
-        return found
+        return _adjusted_likelihoods(self._counts, self._dispersion, means, self._columns, self._starts, added)
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
-def _profile(
-    counts: Any, dispersion: Any, size: Any, in_group: Any, starts: Any, change: Any, genes: Any, means: Any, found: Any
-) -> None:
-    """`means` has a row for each gene, or one row that all of them use as scratch space."""
-    for i in range(len(genes)):
-        u, phi, mean, fold = counts[genes[i]], dispersion[genes[i]], means[i % len(means)], np.exp(change[i])
-        deviance = slope = information = 0.0
-        for block in range(len(starts) - 1):
-            members = range(starts[block], starts[block + 1])
-            level = 0.0
-            for _ in range(_LEVEL_STEPS):  # from the Poisson's solution, each sum is reweighted by 1 / (1 + φ μ)
-                seen = expected = 0.0
-                for j in members:
-                    mean[j] = size[j] * (fold if in_group[j] else 1.0)
-                    weight = 1 / (1 + phi[j] * level * mean[j])
-                    seen, expected = seen + weight * u[j], expected + weight * mean[j]
-                last, level = level, seen / expected
-                if abs(level - last) <= _SETTLED * level:
-                    break
-            of_group = of_all = 1e-300
-            for j in members:
-                mean[j] *= level
-                weight, r = 1 / (1 + phi[j] * mean[j]), 1 / phi[j]
-                deviance += 2 * u[j] * np.log(u[j] / mean[j]) if u[j] > 0 else 0.0
-                deviance -= 2 * (u[j] + r) * np.log1p((u[j] - mean[j]) / (mean[j] + r))
-                slope += in_group[j] * weight * (u[j] - mean[j])
-                curvature = weight**2 * mean[j] * (1 + phi[j] * u[j])
-                of_group, of_all = of_group + in_group[j] * curvature, of_all + curvature
-            information += of_group * (1 - of_group / of_all)
-        found[0, i], found[1, i], found[2, i] = deviance, slope, information
-
-
-@numba.njit(nogil=True, cache=True, error_model="numpy")
-def _likelihoods(counts: Any, dispersion: Any, in_group: Any, starts: Any, means: Any, added: Any, found: Any) -> None:
+@_compiled
+def _fit(
+    counts: np.ndarray,
+    dispersion: np.ndarray,
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    start: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the fields of an `Estimate`. A step that raises the deviance is halved until it does not."""
+    coefficients = start.copy()
+    means = np.empty_like(counts)
+    deviances = np.empty(len(counts))
+    information = np.zeros(len(counts))
+    log_means = np.empty(len(columns))
+    step = _empty_step(columns)
     for gene in range(len(counts)):
-        u, mean = counts[gene], means[gene]
+        beta = coefficients[gene]
+        _start_log_means(counts[gene], offsets[gene], columns, starts, beta, log_means)
+        least = np.inf
+        length = 0.0
+        for _ in range(_MOST_STEPS):
+            deviance = _evaluate(counts[gene], dispersion[gene], log_means, beta, step)
+            if not deviance <= least:
+                length /= 2
+                _move(log_means, beta, step, -length)
+                continue
+            least = deviance
+            promised = _solve(columns, starts, beta, step)
+            length = _LONGEST_STEP / max(_largest(step.log_means), _LONGEST_STEP)
+            _move(log_means, beta, step, length)
+            if promised < _SETTLED:
+                least -= promised
+                break
+        deviances[gene] = least
+        for j in range(len(log_means)):
+            means[gene, j] = np.exp(log_means[j])
+        if len(beta):
+            information[gene] = step.cholesky[-1, -1] ** 2
+    return coefficients, means, deviances, information
+
+
+@_compiled
+def _adjusted_likelihoods(
+    counts: np.ndarray,
+    dispersion: np.ndarray,
+    means: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    added: np.ndarray,
+) -> np.ndarray:
+    found = np.empty((len(counts), len(added)))
+    step = _empty_step(columns)
+    for gene in range(len(counts)):
         for k in range(len(added)):
-            total, information = 0.0, 1e-300
+            total = 0.0
+            for j in range(len(columns)):
+                count = counts[gene, j]
+                mean = means[gene, j]
+                r = 1 / (dispersion[gene, j] + added[k])
+                total -= (count + r) * np.log1p(mean / r)
+                if count > 1:
+                    total += lgamma(count + r) - lgamma(r) - count * np.log(r)
+                step.weights[j] = mean / (1 + mean / r)
+            _factorise(columns, starts, step)
             for block in range(len(starts) - 1):
-                of_group = of_all = 1e-300
-                for j in range(starts[block], starts[block + 1]):
-                    r = 1 / (dispersion[gene, j] + added[k])
-                    total -= (u[j] + r) * np.log1p(mean[j] / r)
-                    total += lgamma(u[j] + r) - lgamma(r) - u[j] * np.log(r) if u[j] > 1 else 0.0
-                    weight = mean[j] / (1 + mean[j] / r)
-                    of_group, of_all = of_group + in_group[j] * weight, of_all + weight
-                total -= np.log(of_all) / 2
-                information += of_group * (1 - of_group / of_all)
-            found[gene, k] = total - np.log(information) / 2
+                total -= np.log(_block_sum(step.weights, starts, block) or 1.0) / 2
+            for a in range(columns.shape[1]):
+                total -= np.log(step.cholesky[a, a])
+            found[gene, k] = total
+    return found
+
+
+@_compiled
+def _empty_step(columns: np.ndarray) -> _Step:
+    n_sums, n_columns = columns.shape
+    return _Step(
+        np.zeros(n_sums),
+        np.zeros(n_columns),
+        np.zeros(n_sums),
+        np.zeros(n_sums),
+        np.zeros((n_sums, n_columns)),
+        np.zeros((n_columns, n_columns)),
+    )
+
+
+@_compiled
+def _start_log_means(
+    counts: np.ndarray,
+    offsets: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    beta: np.ndarray,
+    log_means: np.ndarray,
+) -> None:
+    """Give each block the Poisson's level. One without molecules gets means of 0, and then takes no part."""
+    for block in range(len(starts) - 1):
+        expected = 0.0
+        for j in range(starts[block], starts[block + 1]):
+            log_means[j] = offsets[j]
+            for a in range(len(beta)):
+                log_means[j] += columns[j, a] * beta[a]
+            expected += np.exp(log_means[j])
+        level = np.log(_block_sum(counts, starts, block) / expected)
+        for j in range(starts[block], starts[block + 1]):
+            log_means[j] += level
+
+
+@_compiled
+def _evaluate(counts: np.ndarray, dispersion: np.ndarray, log_means: np.ndarray, beta: np.ndarray, step: _Step) -> float:
+    """Return the deviance, and fill in the slopes and the weights."""
+    deviance = 0.0
+    for coefficient in beta:
+        deviance += _RIDGE * coefficient**2
+    for j in range(len(counts)):
+        mean = np.exp(log_means[j])
+        fano = 1 + dispersion[j] * mean
+        deviance += 2 * (counts[j] + 1 / dispersion[j]) * np.log(fano)
+        if counts[j] > 0:
+            deviance -= 2 * counts[j] * log_means[j]
+        step.slopes[j] = (counts[j] - mean) / fano
+        step.weights[j] = mean / fano * (1 + dispersion[j] * counts[j]) / fano
+    return deviance
+
+
+@_compiled
+def _factorise(columns: np.ndarray, starts: np.ndarray, step: _Step) -> None:
+    """Centre the columns within the blocks, and take the Cholesky factor of their weighted products."""
+    for block in range(len(starts) - 1):
+        weight = _block_sum(step.weights, starts, block) or 1.0
+        for a in range(columns.shape[1]):
+            centre = 0.0
+            for j in range(starts[block], starts[block + 1]):
+                centre += step.weights[j] * columns[j, a] / weight
+            for j in range(starts[block], starts[block + 1]):
+                step.centred[j, a] = columns[j, a] - centre
+    for a in range(columns.shape[1]):
+        for b in range(a + 1):
+            product = 0.0
+            for j in range(len(columns)):
+                product += step.weights[j] * step.centred[j, a] * step.centred[j, b]
+            for c in range(b):
+                product -= step.cholesky[a, c] * step.cholesky[b, c]
+            step.cholesky[a, b] = np.sqrt(max(product, 0) + _RIDGE) if a == b else product / step.cholesky[b, b]
+
+
+@_compiled
+def _solve(columns: np.ndarray, starts: np.ndarray, beta: np.ndarray, step: _Step) -> float:
+    """Fill in the step, and return the gain in deviance that it promises."""
+    _factorise(columns, starts, step)
+    change = step.coefficients
+    promised = 0.0
+    for a in range(len(beta)):  # forward substitution, on the gradient
+        gradient = -_RIDGE * beta[a]
+        for j in range(len(columns)):
+            gradient += step.slopes[j] * step.centred[j, a]
+        for b in range(a):
+            gradient -= step.cholesky[a, b] * change[b]
+        change[a] = gradient / step.cholesky[a, a]
+        promised += change[a] ** 2
+    for a in range(len(beta) - 1, -1, -1):  # back substitution
+        for b in range(a + 1, len(beta)):
+            change[a] -= step.cholesky[b, a] * change[b]
+        change[a] /= step.cholesky[a, a]
+    for block in range(len(starts) - 1):
+        slope = _block_sum(step.slopes, starts, block)
+        level = slope / (_block_sum(step.weights, starts, block) or 1.0)
+        promised += slope * level
+        for j in range(starts[block], starts[block + 1]):
+            step.log_means[j] = level
+            for a in range(len(beta)):
+                step.log_means[j] += step.centred[j, a] * change[a]
+    return promised
+
+
+@_inlined
+def _move(log_means: np.ndarray, beta: np.ndarray, step: _Step, length: float) -> None:
+    for j in range(len(log_means)):
+        log_means[j] += length * step.log_means[j]
+    for a in range(len(beta)):
+        beta[a] += length * step.coefficients[a]
+
+
+@_inlined
+def _largest(values: np.ndarray) -> float:
+    largest = 0.0
+    for value in values:
+        largest = max(largest, abs(value))
+    return largest
+
+
+@_inlined
+def _block_sum(values: np.ndarray, starts: np.ndarray, block: int) -> float:
+    total = 0.0
+    for j in range(starts[block], starts[block + 1]):
+        total += values[j]
+    return total

@@ -68,6 +68,15 @@ class UnitSums(NamedTuple):
         of_genes = (members @ self.of_genes).toarray().reshape(members.shape[0], -1, _PER_GENE)
         return Sums(*np.moveaxis(of_genes, -1, 0).copy(), *(members @ self.of_cells).T[..., None])
 
+    def molecules(self, units: np.ndarray, genes: np.ndarray) -> sparse.csr_array:
+        """Return the summed counts alone, for some units and a mask of genes."""
+        return self.of_genes[:, _PER_GENE * np.flatnonzero(genes)][units]
+
+    def cells_and_totals(self, units: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the number of cells in these units, and their molecules."""
+        x, _, cells, _ = self.of_cells[units].T
+        return cells, x
+
 
 def unit_sums(counts: Counts, unit: np.ndarray, n_units: int, totals: np.ndarray, equal_depth: np.ndarray) -> UnitSums:
     """Read the counts once. Cells of unit -1 are left out."""

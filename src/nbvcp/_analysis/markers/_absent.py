@@ -1,0 +1,26 @@
+"""Noticing genes that a sample was never counted for, which an outer join fills with zeros."""
+
+import numpy as np
+
+from ._sums import Sums
+
+_WELL_EXPRESSED = 30  # the molecules that the other rows lead one to expect; chance alone then leaves no zero
+_FEW = 0.1  # of what was expected
+# More than the genes of the Y chromosome and the deletions that tell real donors apart.
+_LEAST_NUMBER = 10
+_LEAST_SHARE = 0.01
+
+
+def absent_genes(sums: Sums, genes: np.ndarray) -> np.ndarray:
+    """Count the well-expressed `genes` that are exactly zero in each row of `sums`; 0 if biology can explain them.
+
+    Where cells turn genes off, ambient RNA and doublets leave most of those genes a few molecules. A join leaves none.
+    """
+    counts = sums.u[:, genes]
+    of_others = counts.sum(0) - counts
+    expected = of_others * sums.x / (sums.x.sum() - sums.x) / sums.reads_per_molecule()
+    well_expressed = expected >= _WELL_EXPRESSED
+    n_absent = (well_expressed & (counts == 0)).sum(1)
+    n_low = (well_expressed & (counts > 0) & (counts < _FEW * expected)).sum(1)
+    many = n_absent >= np.maximum(_LEAST_NUMBER, _LEAST_SHARE * well_expressed.sum(1))
+    return n_absent * (many & (n_absent > n_low))

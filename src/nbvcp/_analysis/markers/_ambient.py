@@ -1,0 +1,54 @@
+"""How much of a cell type's counts could be ambient RNA from the other cell types of the same samples.
+
+A type's own RNA in the soup is left aside: it has the type's own profile, and so makes no false difference.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from ._sums import Sums
+
+_CONFIDENCE = 0.95  # of the limit that one gene sets
+_DOUBTED_GENES = 4  # the lowest limits are passed over, since by chance or by nature some genes are rarer in the soup
+# A looser bound means that the other types have no genes of their own, as with subtypes. It then says nothing.
+_MOST_CONTAMINATION = 0.25
+# Ambient RNA explains a change if it could be this much of it. The rest is left to the noise in both estimates.
+_EXPLAINING_SHARE = 0.5
+
+
+class Ambient(NamedTuple):
+    """For each gene."""
+
+    share: np.ndarray  # the most that could be ambient, on the side where that is more; NaN if there is no bound
+    explains: np.ndarray  # whether it could explain the change
+
+
+def ambient_shares(own: Sums, others: Sums, genes: np.ndarray) -> np.ndarray:
+    """Bound the ambient share of each gene on one side, from the type's sums and the `others` of the same samples.
+
+    The soup cannot have brought more of any gene than the type shows, so the `genes` that it shows least of, for what
+    the soup holds, limit the contamination.
+    """
+    if not others.x.any():
+        return np.full(own.u.shape[1], np.nan)
+    soup = (own.x / (own.x + others.x) * others.u).sum(0)  # if all the type's molecules were ambient
+    observed = own.u.sum(0)
+    telling = genes & (soup > 0)
+    limits = special.gammaincinv(observed[telling] + 1, _CONFIDENCE) / soup[telling]  # exact, for a Poisson count
+    if len(limits) <= _DOUBTED_GENES:
+        return np.full(len(observed), np.nan)
+    ambient = np.partition(limits, _DOUBTED_GENES)[_DOUBTED_GENES] * soup
+    if ambient[genes].sum() > _MOST_CONTAMINATION * observed[genes].sum():
+        return np.full(len(observed), np.nan)
+    return np.minimum(ambient / np.maximum(observed, 1), 1) * (observed > 0)
+
+
+def ambient_in_change(change: np.ndarray, in_group: np.ndarray, in_reference: np.ndarray) -> Ambient:
+    """Compare the difference between the sides' ambient parts with their whole difference."""
+    on_higher = np.where(change > 0, in_group, in_reference)
+    on_lower = np.where(change > 0, in_reference, in_group)
+    lower_rate = np.exp(-np.abs(change))  # with the higher side's at 1
+    explains = on_higher - np.nan_to_num(on_lower) * lower_rate > _EXPLAINING_SHARE * (1 - lower_rate)
+    return Ambient(np.fmax(in_group, in_reference), explains & (change != 0))

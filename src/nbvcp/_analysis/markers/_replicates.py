@@ -1,0 +1,142 @@
+"""Which samples' sums a comparison uses, how they pair up, and whether the covariates leave anything to test."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ._layout import Layout
+
+_LEAST_SAMPLES = 2
+_ENOUGH_CELLS = 20  # for a replicate, however large the others are
+
+
+class SummedCovariate(NamedTuple):
+    """A covariate's range among the cells of each sum. Categories are numbered, and a missing value is NaN."""
+
+    name: str
+    categorical: bool
+    lowest: np.ndarray
+    highest: np.ndarray
+
+    def columns(self, rows: np.ndarray) -> np.ndarray:
+        """Return its part of the design matrix for these sums."""
+        values = self.lowest[rows, None]
+        if self.categorical:
+            return (values == np.unique(values)).astype(float)
+        return (values - values.min()) / (np.ptp(values) or 1)
+
+
+class Replicates(NamedTuple):
+    """A comparison's sums. They are numbered by sample, first the group's and then the reference's."""
+
+    rows: np.ndarray  # the sums that are used, in the layout's order
+    layout: Layout
+    fewest_cells: int  # in any sum that has cells, used or not
+    n_tiny: int
+    n_without_partner: int  # the unpaired sums that had to be left out
+    obstacle: str  # why there can be no test; empty if there can
+
+    @property
+    def sizes(self) -> tuple[int, int]:
+        return int(self.layout.in_group.sum()), int((~self.layout.in_group).sum())
+
+
+def is_tiny(cells: np.ndarray) -> np.ndarray:
+    """Mark those sums of one side whose few cells could all be mislabelled, unless the test needs them.
+
+    A regression gives each sum nearly the same say on a variable gene, whatever its size. The limit is the root of the
+    median sum's cells: 10 beside sums of 100 cells, and 3 in a rare type with sums of 9.
+    """
+    present = np.sort(cells[cells > 0])
+    if len(present) <= _LEAST_SAMPLES:
+        return np.zeros(len(cells), dtype=bool)
+    limit = min(np.sqrt(np.median(present)), _ENOUGH_CELLS)
+    return (cells > 0) & (cells < limit)
+
+
+def choose_replicates(cells: np.ndarray, covariates: Sequence[SummedCovariate]) -> Replicates:
+    """Decide from the number of `cells` in each sum, as sides × samples. The counts have no say in it."""
+    tiny = np.array([is_tiny(side) for side in cells])
+    usable = (cells > 0) & ~tiny
+    rows, layout = _paired_up(usable)
+    obstacle = _too_few(layout) or _unusable_values(covariates, rows)
+    if not obstacle:
+        layout = _with_covariates(layout, covariates, rows)
+        rows, layout = _without_useless_singles(rows, layout)
+        obstacle = _nothing_left_to_test(layout, covariates, rows)
+    unused = usable & ~np.isin(np.arange(cells.size), rows).reshape(cells.shape)
+    return Replicates(
+        rows=rows,
+        layout=layout,
+        fewest_cells=int(cells[cells > 0].min()) if cells.any() else 0,
+        n_tiny=int(tiny.sum()),
+        n_without_partner=int((unused & ~tiny.any(0)).sum()),
+        obstacle=obstacle,
+    )
+
+
+def _paired_up(usable: np.ndarray) -> tuple[np.ndarray, Layout]:
+    n_samples = usable.shape[1]
+    paired = usable.all(0)
+    if paired.sum() < _LEAST_SAMPLES:  # one pair shows no variance, and ignoring a pairing is safe
+        paired[:] = False
+    pairs = np.flatnonzero(paired)[:, None] + [0, n_samples]
+    rows = np.append(pairs, np.flatnonzero(usable & ~paired))
+    return _without_useless_singles(rows, Layout(rows < n_samples, len(pairs), np.empty((len(rows), 0))))
+
+
+def _without_useless_singles(rows: np.ndarray, layout: Layout) -> tuple[np.ndarray, Layout]:
+    """Beside pairs, the unpaired sums add something only if they show both a difference and a variance."""
+    if len(layout.parts()) < 2:
+        return rows, layout
+    (of_pairs, pairs), (_, singles) = layout.parts()
+    on_both_sides = 0 < singles.in_group.sum() < len(singles.in_group)
+    return (rows, layout) if on_both_sides and singles.residual_freedom() > 0 else (rows[of_pairs], pairs)
+
+
+def _with_covariates(layout: Layout, covariates: Sequence[SummedCovariate], rows: np.ndarray) -> Layout:
+    columns = [covariate.columns(rows) for covariate in covariates]
+    return layout._replace(covariates=np.hstack([np.empty((len(rows), 0)), *columns]))
+
+
+def _too_few(layout: Layout) -> str:
+    n_group = layout.in_group.sum()
+    n_reference = len(layout.in_group) - n_group
+    if min(n_group, n_reference) < _LEAST_SAMPLES:
+        return f"{n_group} against {n_reference} samples, but each side needs {_LEAST_SAMPLES}"
+    return ""
+
+
+def _unusable_values(covariates: Sequence[SummedCovariate], rows: np.ndarray) -> str:
+    for name, _, lowest, highest in covariates:
+        if n_missing := np.isnan(lowest[rows]).sum():
+            return f"missing values of the covariate {name!r}, in {n_missing} of its {len(rows)} samples"
+        if n_varying := (lowest[rows] < highest[rows]).sum():
+            return (
+                f"several values of the covariate {name!r} within {n_varying} of its {len(rows)} samples, but it "
+                "must be constant among a sample's cells on each side"
+            )
+    return ""
+
+
+def _nothing_left_to_test(layout: Layout, covariates: Sequence[SummedCovariate], rows: np.ndarray) -> str:
+    """Name the covariate that is to blame by itself, or else the first few that are together."""
+    alone = [[covariate] for covariate in covariates]
+    together = [list(covariates[:n]) for n in range(2, len(covariates) + 1)]
+    for suspects in alone + together:
+        trial = _with_covariates(layout, suspects, rows)
+        names = " and ".join(repr(covariate.name) for covariate in suspects)
+        named = f"the covariate {names}" if len(suspects) == 1 else f"the covariates {names} together"
+        if min(part.residual_freedom() for _, part in trial.parts()) < 1:
+            return f"too few degrees of freedom for {named}, with {len(rows)} samples{_many_categories(suspects, rows)}"
+        if not trial.side_information():
+            return f"groups that are confounded with {named}"
+    return ""
+
+
+def _many_categories(covariates: Sequence[SummedCovariate], rows: np.ndarray) -> str:
+    for covariate in covariates:
+        if (n_categories := covariate.columns(rows).shape[1]) > 2:
+            return f" ({covariate.name!r} has {n_categories} categories; if it is a quantity, give it a numeric type)"
+    return ""
