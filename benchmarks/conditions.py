@@ -1,4 +1,4 @@
-"""The test by sample on real donors: planted effects beside PyDESeq2, arbitrary splits, tiny samples and ambient RNA."""
+"""The test by sample on real donors: planted effects beside PyDESeq2, arbitrary splits, tiny samples, ambient RNA."""
 
 import hashlib
 import time
@@ -86,7 +86,9 @@ def brain_study(nuclei, kind, covariates, rng):
     stim = rng.permutation(23)[nuclei.obs["donor"].cat.codes][nuclei.obs["label"] == kind] < 12
     counts, truth = planted(cells.X, stim, rng)
     obs = cells.obs[["donor", *covariates]].astype(str).assign(condition=conditions(stim))
-    return Study("brain, sex and batch" if covariates else "brain, plain", kind, ad.AnnData(counts, obs), covariates, truth)
+    return Study(
+        "brain, sex and batch" if covariates else "brain, plain", kind, ad.AnnData(counts, obs), covariates, truth
+    )
 
 
 def studies(controls, nuclei, seed):
@@ -127,15 +129,11 @@ def discoveries(pvals, adjusted, truth):
     return {"true": (called & truth).sum(), "false": (called & ~truth).sum(), "at an actual 0.05": at_actual_rate}
 
 
-def beside_peer(adata, covariates, cache):
-    """Return both tables, and how their fold changes and times compare. Our time runs from the cells."""
-    start = time.process_time()
-    ours = marker_table(adata, covariates=covariates)
-    seconds = time.process_time() - start
-    peer = deseq2(adata, covariates, cache)
+def likeness(ours, seconds, peer):
+    """Compare the fold changes and the times. Our `seconds` run from the cells, and the peer's from the sums."""
     well = peer["baseMean"] > WELL_EXPRESSED
     correlation = peer["log2FoldChange"][well].corr(ours["logfoldchanges"][well])
-    return ours, peer, {"correlation": correlation, "speed": peer["seconds"].iloc[0] / seconds}
+    return {"correlation": correlation, "speed": peer["seconds"].iloc[0] / seconds}
 
 
 def planted_effects(controls, nuclei, options):
@@ -144,13 +142,15 @@ def planted_effects(controls, nuclei, options):
     for seed in range(options.seeds):
         for design, kind, adata, covariates, truth in studies(controls, nuclei, seed):
             labels = {"design": design, "type": kind}
+            start = time.process_time()
             ours = marker_table(adata, covariates=covariates)
+            seconds = time.process_time() - start
             found = discoveries(ours["pvals"], ours["pvals_adj"], truth)
             alone.append(labels | found)
             if seed < options.peer_seeds and "partly" not in design:
-                _, peer, likeness = beside_peer(adata, covariates, options.cache)
+                peer = deseq2(adata, covariates, options.cache)
                 its = {f"its {name}": n for name, n in discoveries(peer["pvalue"], peer["padj"], truth).items()}
-                compared.append(labels | found | its | likeness)
+                compared.append(labels | found | its | likeness(ours, seconds, peer))
     totals = pd.DataFrame(alone).groupby("design").mean(numeric_only=True)
     show("Planted effects, means over types and seeds", totals.eval("rate = false / (true + false)"))
     if compared:
@@ -165,8 +165,15 @@ def planted_effects(controls, nuclei, options):
 def real_effects(blood, cache):
     rows = {}
     for kind in BLOOD:
-        ours, peer, likeness = beside_peer(blood[blood.obs["label"] == kind].copy(), [], cache)
-        rows[kind] = likeness | {"our hits": hits(ours).sum(), "its hits": (peer["padj"] < 0.05).sum()}
+        cells = blood[blood.obs["label"] == kind].copy()
+        start = time.process_time()
+        ours = marker_table(cells)
+        seconds = time.process_time() - start
+        peer = deseq2(cells, [], cache)
+        rows[kind] = likeness(ours, seconds, peer) | {
+            "our hits": hits(ours).sum(),
+            "its hits": (peer["padj"] < 0.05).sum(),
+        }
     show("Interferon against control, paired, beside PyDESeq2", rows)
 
 
@@ -212,7 +219,7 @@ def tiny_samples(blood, seeds):
             cells = cells[(cells.obs["donor"].cat.codes % 2 == 0) == (cells.obs["condition"] == "stim")].copy()
         before = marker_table(cells)
         change = before["logfoldchanges"][hits(before)]
-        for n_cells, seed in product((1, 3, 5, 10, 20), range(seeds)):
+        for n_cells, seed in product((1, 3, 10, 20), range(seeds)):
             rng = np.random.default_rng(seed)
             sides = ["ctrl", "stim"] if pairing == "paired" else [["ctrl", "stim"][seed % 2]]
             ninth = monocytes[rng.choice(monocytes.n_obs, n_cells * len(sides), replace=False)].copy()
@@ -224,7 +231,10 @@ def tiny_samples(blood, seeds):
                 "share lost": 1 - hits(after).mean(),
             }
             rows.append({"pairing": pairing, "cells": n_cells, "type": kind} | harm)
-    show("A ninth donor of mislabelled cells, at worst", pd.DataFrame(rows).pivot_table(None, ["pairing", "cells"], "type", "max"))
+    show(
+        "A ninth donor of mislabelled cells, at worst",
+        pd.DataFrame(rows).pivot_table(None, ["pairing", "cells"], "type", "max"),
+    )
 
 
 def with_ambient(blood, kind, share, rng):
@@ -256,12 +266,13 @@ def ambient_rna(blood, seeds):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--seeds", type=int, default=6)
+    arguments.add_argument("--seeds", type=int, default=4)
     arguments.add_argument("--peer-seeds", type=int, default=2)
     arguments.add_argument("--cache", type=Path, help="a folder in which to keep PyDESeq2's results between runs")
     options = arguments.parse_args()
     blood = ad.read_h5ad(options.data / "kang_8donors.h5ad")
     controls = blood[blood.obs["condition"] == "ctrl"].copy()
+    marker_table(blood)  # so that no time includes compiling
     with TemporaryDirectory() as scratch:
         options.cache = options.cache or Path(scratch)
         options.cache.mkdir(exist_ok=True)
@@ -269,9 +280,9 @@ def main():
         arbitrary_patients(ad.read_h5ad(options.data / "covid_6samples.h5ad"), options)
         if options.peer_seeds:
             real_effects(blood, options.cache)
-    random_splits(controls, options.seeds)
+    random_splits(controls, 10)
     tiny_samples(blood, 2)
-    ambient_rna(blood, 3)
+    ambient_rna(blood, 2)
 
 
 if __name__ == "__main__":

@@ -6,35 +6,13 @@ import pandas as pd
 import pytest
 import scanpy as sc
 from helpers import DOMINATED
-from scipy import optimize, stats
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from studies import DESIGNS, by_donor, comparisons, study, with_lone_gene
 
 import nbvcp as nv
-from nbvcp._analysis.markers._glm import Regression
-
-DESIGNS = {
-    "paired": [(donor, side) for donor in range(5) for side in (0, 1)],
-    "partly paired": [(donor, side) for donor in range(3) for side in (0, 1)] + [(3, 0), (4, 0), (5, 1), (6, 1)],
-    "unpaired": [(donor, donor % 2) for donor in range(10)],
-}
-
-
-def study(design, seed=0, keep=1, n_genes=600):
-    """Treatment doubles genes 0 to 29 and halves 30 to 59. Donors differ more than a donor's two samples do."""
-    rng, (donor, side) = np.random.default_rng(seed), np.transpose(DESIGNS[design])
-    levels = np.r_[rng.lognormal(0.5, 0.5, 60), rng.lognormal(-1, 1.5, n_genes - 60)]
-    spread = rng.lognormal(0, 0.4, n_genes)
-    means = (
-        levels * rng.lognormal(0, 0.25 * spread, (10, n_genes))[donor] * rng.lognormal(0, 0.08 * spread, (10, n_genes))
-    )
-    means[side == 1] *= keep * np.r_[np.repeat([2, 0.5], 30), np.ones(n_genes - 60)]
-    of_cell = np.repeat(np.arange(10), rng.integers(10, 60, 10))
-    counts = rng.poisson(rng.gamma(2, means[of_cell] * rng.lognormal(0, 0.3, (len(of_cell), 1)) / 2))
-    return ad.AnnData(counts, obs={"donor": donor[of_cell], "condition": np.array(["ctrl", "stim"])[side[of_cell]]})
-
-
-def by_donor(adata, **options):
-    nv.tl.markers(adata, "condition", groups="stim", sample="donor", **options)
-    return nv.get.markers(adata).set_index("names").loc[adata.var_names]
+from nbvcp._analysis.markers._correction import adjusted
 
 
 def found_by_t_test(adata, paired):
@@ -83,32 +61,11 @@ def test_one_abundant_gene_moves_no_other():
     assert (by_donor(adata)["logfoldchanges"] - before).abs().median() < 0.01
 
 
-def test_the_regression_finds_the_maximum_of_the_likelihood():
-    rng = np.random.default_rng(0)
-    size, side, block = rng.lognormal(0, 1, 9), np.array([1, 0, 1, 0, 1, 1, 0, 0, 0.0]), [0, 0, 1, 1, 2, 2, 2, 2, 2]
-    counts, dispersion = rng.poisson(size * rng.gamma(3, 10, (1, 9))).astype(float), rng.uniform(0.05, 0.5, (1, 9))
-
-    def loss(levels, change):
-        mean = size * np.exp(levels[block] + change * side)
-        return -2 * stats.nbinom.logpmf(counts, 1 / dispersion, 1 / (1 + dispersion * mean)).sum()
-
-    full, null = (
-        optimize.minimize(lambda x: loss(x, x[3]), np.full(4, 2.0)),
-        optimize.minimize(loss, np.full(3, 2.0), (0,)),
-    )
-    regression = Regression(counts, dispersion, size, side, np.array([0, 2, 4, 9]))
-    best, gene = regression.best_change(np.zeros(1)), np.arange(1)
-    assert best[0] == pytest.approx(full.x[3], abs=2e-3)
-    assert (regression.at(0 * best, gene) - regression.at(best, gene))[0, 0] == pytest.approx(
-        null.fun - full.fun, abs=1e-3
-    )
-
-
 @pytest.mark.parametrize("sample", ["donor", None])
 def test_within_gives_each_cell_type_the_result_that_it_would_have_alone(sample, tmp_path):
     types = {"T": study("paired", 1), "B / plasma": study("partly paired", 2, keep=0.3), "rare": study("paired")[:3]}
     adata = ad.concat(types, label="type", index_unique="-")
-    with pytest.warns(UserWarning, match="Not tested.*'rare: stim' has 0 against"):
+    with pytest.warns(UserWarning, match="Not tested.*'rare [|] stim' has 0 against"):
         nv.tl.markers(adata, "condition", reference="ctrl", sample=sample, within="type")
     adata.write_h5ad(tmp_path / "x.h5ad")
     adata = ad.read_h5ad(tmp_path / "x.h5ad")
@@ -116,7 +73,9 @@ def test_within_gives_each_cell_type_the_result_that_it_would_have_alone(sample,
     assert nv.get.markers(adata)["within"].unique().tolist() == ["T", "B / plasma"]
     for name in ("T", "B / plasma"):
         nv.tl.markers(types[name], "condition", reference="ctrl", sample=sample)
-        found = nv.get.markers(adata, within=name).drop(columns="within")
+        found = nv.get.markers(adata, within=name).drop(
+            columns=["within", *["ambient_share", "ambient_explains"] * bool(sample)]
+        )
         pd.testing.assert_frame_equal(found, nv.get.markers(types[name]))
     assert sc.pl.rank_genes_groups_dotplot(adata, key="nbvcp_markers", n_genes=2, dendrogram=False, show=False)
 
@@ -161,20 +120,74 @@ def test_a_sample_of_one_shallow_cell_changes_little(kept):
     np.testing.assert_allclose(*changes, atol=0.1)
 
 
-def test_the_best_change_is_found_beside_huge_counts():
-    rng = np.random.default_rng(0)
-    counts = rng.poisson(rng.lognormal(2, 4, (300, 12)).clip(max=1e6)).astype(float)
-    regression = Regression(
-        counts, rng.lognormal(0, 1, (300, 1)) + 0 * counts, np.ones(12), np.arange(12.0) % 2, np.arange(0, 13, 2)
-    )
-    best, genes = regression.best_change(np.zeros(300)), np.arange(300)
-    for step in (-1, -0.1, 0.1, 1):
-        assert (regression.at(best, genes)[0] < regression.at(best + step, genes)[0] + 0.01).all()
-
-
 def test_a_cell_type_without_the_genes_that_are_left_has_no_markers():
     adata = ad.concat({"T": study("paired", 1), "B": study("paired", 2)}, label="type", index_unique="-")
     adata.X[adata.obs["type"] == "B", :5] = 0
     part = nv.pp.normalize(adata, copy=True)[:, :5].copy()
     nv.tl.markers(part, "condition", sample="donor", within="type")
     assert (nv.get.markers(part, within="B")["pvals"] == 1).all()
+
+
+def with_ninth_donor(adata, counts, conditions):
+    ninth = ad.AnnData(counts, obs={"donor": [99] * len(counts), "condition": np.resize(conditions, len(counts))})
+    return ad.concat([adata, ninth], index_unique="-")
+
+
+def other_type(n_cells):
+    return study("unpaired", seed=7).X[:n_cells]
+
+
+@pytest.mark.parametrize(("design", "sides"), [("unpaired", ["ctrl"]), ("paired", ["ctrl", "stim"])])
+@pytest.mark.parametrize("n_cells", [1, 3, 10])
+def test_a_tiny_sample_of_mislabelled_cells_changes_no_test(design, sides, n_cells):
+    adata = study(design)
+    larger = with_ninth_donor(adata, other_type(n_cells * len(sides)), sides)
+    columns = ["scores", "logfoldchanges", "pvals_adj"]
+    pd.testing.assert_frame_equal(by_donor(larger)[columns], by_donor(adata)[columns], atol=0.01)
+    assert comparisons(larger)[["fewest_cells", "n_group", "n_reference"]].to_numpy().tolist() == [[n_cells, 5, 5]]
+    assert larger.uns["nbvcp_markers"]["left_out"]["sample"].tolist() == ["99"] * len(sides)
+
+
+def test_a_small_sample_that_is_like_the_others_is_used():
+    adata = study("unpaired")
+    smaller = adata[(adata.obs["donor"] != 0) | (adata.obs.groupby("donor").cumcount() < 7)].copy()
+    by_donor(smaller)
+    assert comparisons(smaller)[["fewest_cells", "n_group", "n_reference"]].to_numpy().tolist() == [[7, 5, 5]]
+    assert "left_out" not in smaller.uns["nbvcp_markers"]
+
+
+def test_tiny_samples_stay_if_all_are_tiny_or_the_test_needs_them():
+    adata = study("unpaired")
+    rank = adata.obs.groupby("donor").cumcount()
+    rare = adata[rank < 2 + adata.obs["donor"] % 3 // 2].copy()
+    needed = adata[(adata.obs["donor"] < 4) & ((adata.obs["donor"] != 0) | (rank < 2))].copy()
+    for cells, n_samples in ((rare, 5), (needed, 2)):
+        by_donor(cells)
+        assert comparisons(cells)[["n_group", "n_reference"]].to_numpy().tolist() == [[n_samples, n_samples]]
+
+
+@pytest.mark.parametrize("stray", [0, 28, 148, 300])
+def test_stray_molecules_in_one_sample_hide_no_gene_that_is_switched_on(stray):
+    sums = [stray, 8_000, 0, 18_000, 0, 11_000, 0, 15_000]
+    adata = study("unpaired")
+    gene = by_donor(with_lone_gene(adata[adata.obs["donor"] < 8], sums)).iloc[-1]
+    assert gene["pvals_adj"] < 0.01
+    assert gene["logfoldchanges_lower"] > 4
+
+
+def test_a_gene_that_is_on_or_off_by_donor_is_no_hit():
+    sums = [9_000, 8_000, 0, 18_000, 0, 11_000, 0, 15_000]
+    adata = study("unpaired")
+    assert by_donor(with_lone_gene(adata[adata.obs["donor"] < 8], sums))["pvals_adj"].iloc[-1] > 0.2
+
+
+@given(st.integers(0, 1000))
+def test_the_weighted_correction_is_that_of_its_definition(seed):
+    rng = np.random.default_rng(seed)
+    pvals = rng.random(50) ** 4
+    np.testing.assert_allclose(adjusted(pvals, np.full(50, 0.3)), stats.false_discovery_control(pvals))
+    weights = rng.random(50)
+    scaled = pvals * weights.mean() / weights
+    passing = [value for rank, value in enumerate(np.sort(scaled), 1) if value <= 0.05 * rank / 50]
+    expected = (scaled <= max(passing, default=-1)) & (pvals <= 0.05)
+    np.testing.assert_array_equal(adjusted(pvals, weights) <= 0.05, expected)

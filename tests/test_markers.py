@@ -284,3 +284,47 @@ def test_asking_for_no_group_is_a_clear_error():
     adata = nv.tl.markers(nv.datasets.pbmc(), "label", copy=True)
     with pytest.raises(ValueError, match="`group` selects nothing"):
         nv.get.markers(adata, [])
+
+
+def test_an_abundant_defining_marker_outranks_steadier_but_scarcer_ones():
+    """Shaped like platelets: PPBP is abundant, variable and spilt over other cells, and the others are not."""
+    counts, rng = null_counts(1000)
+    inside = np.arange(1000)[:, None] < 150
+    steady = rng.poisson(rng.gamma(4, np.where(inside, 2, 0.03) * np.ones(20) / 4))
+    defining = rng.poisson(rng.gamma(1, np.where(inside, 35, 0.3)))
+    assert markers_of(np.c_[counts, steady, defining], first(150, 1000))["scores"].idxmax() == "420"
+
+
+def test_the_ranking_stretches_only_scores_that_are_beyond_doubt(monkeypatch):
+    adata = nv.datasets.pbmc()
+    arguments = dense(adata.X), adata.obs["label"].to_numpy(str), "CD19+ B"
+    ranked = markers_of(*arguments)
+    monkeypatch.setattr("nbvcp._analysis.markers._by_cell._CERTAIN", np.inf)
+    plain = markers_of(*arguments)
+    doubtful = plain["scores"].abs() < 5
+    assert 0 < doubtful.mean() < 1
+    pd.testing.assert_frame_equal(ranked[doubtful], plain[doubtful])
+
+
+def joined(renamed):
+    """Two halves of one population, with some genes named differently in the second."""
+    counts, _ = null_counts(400, n_genes=600)
+    adata = ad.AnnData(sparse.csr_matrix(counts), obs={"donor": np.arange(400) // 50, "arm": np.arange(400) // 50 % 2})
+    second = adata[renamed(adata.obs)].copy()
+    second.var_names = [name + ".1" * (int(name) % 20 == 0) for name in second.var_names]
+    return ad.concat([adata[~renamed(adata.obs)], second], join="outer")
+
+
+def test_genes_that_an_outer_join_filled_with_zeros_are_noticed():
+    with pytest.warns(UserWarning, match=r"exactly zero.*\d+ in '1'.*outer join"):
+        nv.tl.markers(joined(lambda obs: obs["arm"] == 1), "arm", groups="1")
+    with pytest.warns(UserWarning, match=r"exactly zero.*\d+ in sample '3' of '1'.*outer join"):
+        nv.tl.markers(joined(lambda obs: obs["donor"] == 3), "arm", groups="1", sample="donor")
+
+
+def test_genes_that_cells_turn_off_are_not_taken_for_a_join():
+    counts, rng = null_counts(400, n_genes=600)
+    counts[:200, :150] = rng.binomial(counts[:200, :150], np.geomspace(1e-4, 0.3, 150))
+    well_expressed = counts[200:].sum(0) > 30
+    assert (well_expressed & ~counts[:200].any(0)).sum() > 20
+    assert n_called(markers_of(counts, first(200, 400))) > 100  # any warning would fail the test

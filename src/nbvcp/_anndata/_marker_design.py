@@ -96,8 +96,7 @@ def list_comparisons(design: Design, comparisons: list[Comparison]) -> pd.DataFr
         index=np.arange(len(comparisons)).astype(str),
     )
     if of_samples := [one.replicates for one in comparisons if one.replicates is not None]:
-        table["fewest_cells"] = [replicates.fewest_cells for replicates in of_samples]
-        table["n_tiny"] = [replicates.n_tiny for replicates in of_samples]
+        table["fewest_cells"] = [min(one.cells[one.cells > 0], default=0) for one in of_samples]
     return table if design.nested else table.drop(columns="within")
 
 
@@ -115,9 +114,7 @@ def _report_obstacles(comparisons: dict[str, Comparison]) -> None:
 
 def _report_unused_samples(comparisons: dict[str, Comparison]) -> None:
     tested = {name: one.replicates for name, one in comparisons.items() if one.replicates and not one.obstacle}
-    if tiny := {name: replicates.n_tiny for name, replicates in tested.items() if replicates.n_tiny}:
-        messages.info(f"    leaving out samples with far fewer cells than the others (by comparison: {tiny})")
-    if single := {name: one.n_without_partner for name, one in tested.items() if one.n_without_partner}:
+    if single := {name: len(one.unused) for name, one in tested.items() if len(one.unused)}:
         messages.warn(
             f"Samples without a partner are left out (by comparison: {single}), since beside pairs they count only if "
             "there are three, with some on each side, and more for any covariates. To use all without pairing, give "

@@ -14,7 +14,7 @@ Selection = Label | Sequence[Label]
 
 
 def comparison_names(design: Design) -> np.ndarray:
-    """Return a different name for each stratum × group. None has a colon, which Zarr 2 cannot save in a field's name."""
+    """Return a different name for each stratum × group. None has a colon, which Zarr 2 refuses in a field's name."""
     pairs = product(design.strata.names, design.groups.names)
     wanted = [f"{stratum} | {group}" if design.nested else group for stratum, group in pairs]
     reserved = set(wanted)

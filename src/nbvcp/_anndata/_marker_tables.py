@@ -1,19 +1,15 @@
-"""The marker test's entry in `uns`: Scanpy's record arrays, with a field for each comparison, and a table of those.
-
-With `sample`, it also keeps the summed counts that were tested: the table `samples` describes the rows of `sums`, and
-`genes` names its columns.
-"""
+"""The marker test's entry in `uns`: Scanpy's record arrays, with a field for each comparison, and a table of those."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
-from scipy import sparse
 
 from .._analysis.markers import Absence, Comparison, Design, MarkerTest, Outcome
 from .._base import _messages as messages
 from ._marker_names import Selection, as_text
+from ._marker_samples import sample_sums, unused_sums
 
 COLUMNS = (
     "names",
@@ -52,17 +48,21 @@ def as_entry(table: pd.DataFrame, tested: list[Comparison], test: MarkerTest, ge
     entry: dict[str, Any] = {}
     particulars = []
     absences = []
+    left_out = []
     for name, comparison, outcome in zip(names, tested, test.outcomes(), strict=True):
         order = np.argsort(-outcome.contrast.score, kind="stable")
         for column, values in zip(COLUMNS, (genes, *_columns(outcome)), strict=False):
             if column not in entry:
                 entry[column] = np.recarray(len(genes), [(field, _TYPES[column]) for field in names])
             entry[column][name] = values[order]
-        particulars.append(_particulars(comparison, outcome))
+        particulars.append(_particulars(outcome))
         absences += [(name, absence) for absence in outcome.absences]
+        left_out += unused_sums(name, comparison, outcome, test.design)
     _warn_of_join(absences, test.design)
     entry["comparisons"] = table.join(pd.DataFrame(particulars, names.index))
-    return entry if test.design.samples is None else entry | _sample_sums(test, tested, genes)
+    if left_out:
+        entry["left_out"] = pd.DataFrame(left_out).rename(index=str)
+    return entry | sample_sums(test, tested, genes)
 
 
 def _columns(outcome: Outcome) -> tuple[np.ndarray, ...]:
@@ -72,11 +72,11 @@ def _columns(outcome: Outcome) -> tuple[np.ndarray, ...]:
     return scores, *in_log2, *pvals, *outcome.means, *outcome.detected, *(outcome.ambient or ())
 
 
-def _particulars(comparison: Comparison, outcome: Outcome) -> dict[str, float]:
+def _particulars(outcome: Outcome) -> dict[str, float]:
     return {
         "n_group": outcome.n_replicates[0],
         "n_reference": outcome.n_replicates[1],
-        "n_pairs": comparison.replicates.layout.n_pairs if comparison.replicates else 0,
+        "n_pairs": outcome.replicates.layout.n_pairs if outcome.replicates else 0,
         "offset": outcome.offset / np.log(2),
         "depth": outcome.equal_depth,
     }
@@ -94,24 +94,6 @@ def _warn_of_join(absences: list[tuple[str, Absence]], design: Design) -> None:
             'outer join (`concat(join="outer")`) does that to genes that a sample lacks or names differently, and '
             'they then pass for markers. Give the genes the same names in all samples, or use `join="inner"`.'
         )
-
-
-def _sample_sums(test: MarkerTest, tested: list[Comparison], genes: np.ndarray) -> dict[str, Any]:
-    """Keep each sum once, however many comparisons it is in. That takes less room than the counts themselves."""
-    design = test.design
-    in_tested_stratum = np.isin(np.arange(design.shape[0]), [comparison.stratum for comparison in tested])
-    units = np.flatnonzero(design.cells() * in_tested_stratum[:, None, None])
-    columns = ("within", "group", "sample")
-    labels = design.strata, design.groups, design.samples
-    samples = pd.DataFrame(index=np.arange(len(units)).astype(str))
-    for column, of_cells, codes in zip(columns, labels, np.unravel_index(units, design.shape), strict=True):
-        if of_cells is not None and (design.nested or column != "within"):
-            samples[column] = np.array(of_cells.names, dtype=object)[codes]
-    samples["cells"], samples["molecules"] = test.sums.cells_and_totals(units)
-    sums = test.sums.molecules(units, test.genes.reported)
-    # Made from its parts, the matrix gets 32-bit indices, which R can read.
-    compact = sparse.csr_matrix((sums.data.astype(np.float32), sums.indices, sums.indptr), shape=sums.shape)
-    return {"samples": samples, "sums": compact, "genes": genes}
 
 
 def read_entry(adata: AnnData, key: str) -> dict[str, Any]:
@@ -132,7 +114,8 @@ def _follow_renaming(entry: dict[str, Any]) -> None:
     renamed = {old: new for old, new in zip(stored, _fields(entry), strict=True) if old != new}
     if not renamed:
         return
-    entry["comparisons"] = table.assign(name=[renamed.get(name, name) for name in table["name"]])
+    for part in {"comparisons", "left_out"} & set(entry):
+        entry[part] = entry[part].assign(name=[renamed.get(name, name) for name in entry[part]["name"]])
     if "within" not in table:
         groups = {group: renamed.get(name, group) for name, group in zip(table["name"], table["group"], strict=True)}
         for part in {"comparisons", "samples"} & set(entry):

@@ -10,6 +10,7 @@ from ._diagnostics import diagnostics
 from ._factors import factors
 from ._genes import dispersion, mean_variance, zeros
 from ._inference import compare, elbo, posterior
+from ._markers import markers
 
 __all__ = [
     "capture",
@@ -20,6 +21,7 @@ __all__ = [
     "dispersion",
     "elbo",
     "factors",
+    "markers",
     "mean_variance",
     "posterior",
     "ppc",

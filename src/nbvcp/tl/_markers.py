@@ -52,7 +52,7 @@ def markers(
         `"rest"`, or the group to compare with.
     sample
         A column of `obs`, such as the donor, whose values are then the replicates. A sample with cells on both sides
-        is compared with itself. One with far fewer cells than the others is left out.
+        is compared with itself. A small one is left out if it has under four cells, or is unlike the others.
     within
         A column of `obs`, such as the cell type, in each of whose values the test is run apart. With `sample`, the
         other cell types also show which genes could be ambient RNA.
@@ -70,8 +70,8 @@ def markers(
     -------
     `None`, or the copy, with `uns["nbvcp_markers"]`. Read it with :func:`~nbvcp.get.markers`, or pass that `key` to
     `sc.pl.rank_genes_groups*`. Its table `"comparisons"` has each comparison's replicates, its `offset` and equal
-    `depth`, or why it was `skipped`; with `sample`, also the `fewest_cells` in a sample, and the number of samples left
-    out for having too few (`n_tiny`). With `within`, or labels that are not text or have a colon,
+    `depth`, or why it was `skipped`; with `sample`, also the `fewest_cells` in a sample. A table `"left_out"` lists any
+    samples that were not used. With `within`, or labels that are not text or have a colon,
     `obs["nbvcp_markers_groups"]` has the groups under the names by which Scanpy looks for them.
 
     Examples
@@ -125,7 +125,9 @@ def markers(
 def _named_as_in_obs(adata: AnnData, groupby: str, design: Design) -> bool:
     """Tell whether Scanpy can find each comparison's cells by its name, in the user's own column."""
     labels = read.column(adata, "obs", groupby, "groupby").dropna().unique()
-    return all(isinstance(label, str) for label in labels) and comparison_names(design).tolist() == [design.groups.names]
+    return all(isinstance(label, str) for label in labels) and comparison_names(design).tolist() == [
+        design.groups.names
+    ]
 
 
 def _reference_name(design: Design) -> str:

@@ -3,4 +3,4 @@
 from ._comparisons import Absence, Genes, MarkerTest, Outcome
 from ._design import Comparison, Covariate, Design
 from ._offset import LEAST_GENES
-from ._replicates import is_tiny
+from ._replicates import Replicates

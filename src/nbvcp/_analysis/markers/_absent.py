@@ -5,7 +5,9 @@ import numpy as np
 from ._sums import Sums
 
 _WELL_EXPRESSED = 30  # the molecules that the other rows lead one to expect; chance alone then leaves no zero
-_FEW = 0.1  # of what was expected
+_LOW_SHARE = 0.1  # of what was expected; a gene with less is turned down
+_LOW_COUNT = 10  # and so is one with fewer molecules than this
+_EXCESS = 1.5  # absent genes for each low one. Sorted cell types reach 1, and a join of 5% of the genes starts at 2.
 # More than the genes of the Y chromosome and the deletions that tell real donors apart.
 _LEAST_NUMBER = 10
 _LEAST_SHARE = 0.01
@@ -21,6 +23,6 @@ def absent_genes(sums: Sums, genes: np.ndarray) -> np.ndarray:
     expected = of_others * sums.x / (sums.x.sum() - sums.x) / sums.reads_per_molecule()
     well_expressed = expected >= _WELL_EXPRESSED
     n_absent = (well_expressed & (counts == 0)).sum(1)
-    n_low = (well_expressed & (counts > 0) & (counts < _FEW * expected)).sum(1)
+    n_low = (well_expressed & (counts > 0) & (counts < np.maximum(_LOW_SHARE * expected, _LOW_COUNT))).sum(1)
     many = n_absent >= np.maximum(_LEAST_NUMBER, _LEAST_SHARE * well_expressed.sum(1))
-    return n_absent * (many & (n_absent > n_low))
+    return n_absent * (many & (n_absent > _EXCESS * n_low))

@@ -17,6 +17,12 @@ from ._sums import Sums
 _TYPICAL_DISPERSION = 0.05  # for the means from which dispersions are estimated; it matters little
 # The share of a gene's overall rate that doublets and mislabelled cells can bring into a sample that lacks the gene.
 _STRAY_SHARE = 0.05
+# The likelihood ratio overstates the evidence of a few molecules, so it is scaled by I / (I + this), for the Poisson
+# information I. A 1 would match the exact binomial test; more allows for bursts that so few molecules cannot reveal.
+_DOUBTED_INFORMATION = 3
+# Genes vary together, so thousands do not fix the prior's scale if they all come from a few samples. For d residual
+# degrees of freedom, this over d² is added to 1 / the t's. With less, arbitrary splits of five donors give more hits.
+_SHARED_NOISE = 0.1
 _LEAST_INFORMATION = 0.1  # an estimate with less has a standard error of over 3, and may be on its way to infinity
 
 
@@ -43,10 +49,8 @@ def contrast_samples(sums: Sums, size: np.ndarray, layout: Layout) -> Contrast:
 
     regression = Regression(counts, dispersion, size, layout)
     best = regression.fit(rough)
-    # The likelihood ratio overstates the evidence of a few molecules. This brings its small p-values to the exact
-    # binomial test's: 11 molecules against none get 0.001, not 0.0001.
     share = size @ layout.in_group / size.sum()
-    trust = 1 / (1 + 1 / (counts.sum(1) * share * (1 - share)))
+    trust = 1 / (1 + _DOUBTED_INFORMATION / (counts.sum(1) * share * (1 - share)))
 
     def test(change: np.ndarray, genes: np.ndarray) -> np.ndarray:
         t_squared = np.maximum(regression.deviance_at(change, genes, best) - best.deviance[genes], 0) * trust[genes]
@@ -97,12 +101,10 @@ def _between_samples(
     means = Regression(counts, typical, size, layout).fit(rough).means
     level = (counts.sum(1, keepdims=True) + 0.5) * size / size.sum()
     # Where a gene is all but off, stray molecules vary a lot, which says nothing of how it varies where it is on.
-    stray = (_STRAY_SHARE * level / np.maximum(means, 1e-6 * level)) ** 2
+    stray = (_STRAY_SHARE * level / np.maximum(means, 1e-6 * level)) ** 2  # kept finite for a mean of 0
     likelihoods = Regression(counts, between_cells + stray, size, layout).adjusted_likelihoods(means, DISPERSIONS)
     sampling = 1 / (1 / (1 / level + typical)).mean(1) - _TYPICAL_DISPERSION
     between, freedom = moderated(likelihoods, counts.sum(1), sampling)
+    between += _STRAY_SHARE**2  # what the strays add where there is no change
+    freedom = 1 / (1 / freedom + _SHARED_NOISE / layout.residual_freedom() ** 2)
     return between, freedom, sampling + between
-
-
-def testing_weights(sums: Sums, in_group: np.ndarray) -> np.ndarray:
-    return np.ones(sums.u.shape[1])

@@ -16,13 +16,14 @@ from ..._counts import Counts, in_threads
 from ._absent import absent_genes
 from ._ambient import Ambient, ambient_in_change, ambient_shares
 from ._by_cell import Baseline, contrast_cells
-from ._by_sample import contrast_samples, size_offsets, testing_weights
+from ._by_sample import contrast_samples, size_offsets
 from ._contrast import Contrast
-from ._correction import adjusted, p_values
+from ._correction import adjusted, p_values, power_weights
 from ._design import Comparison, Design
 from ._outliers import leading_strays, tamed
 from ._replicates import Replicates
 from ._sums import Sums, UnitSums, unit_sums
+from ._tiny import tiny_sums
 
 _BYTES_PER_SUM = 600  # for each sample and gene: four sums on two sides, their ambient pools, and the working copies
 
@@ -48,6 +49,7 @@ class Outcome(NamedTuple):
     n_replicates: tuple[int, ...]
     absences: list[Absence]
     ambient: Ambient | None = None
+    replicates: Replicates | None = None  # those that were planned, less any tiny samples
 
 
 class Genes(NamedTuple):
@@ -118,8 +120,11 @@ class _Stratum:
         n_cells = int(first.cells[0]), int(second.cells[0])
         return self._outcome(contrast, 1.0 * seen, (first, second), baseline.offset, n_cells)
 
-    def _by_sample(self, group: int, replicates: Replicates) -> Outcome:
-        sums = self._sides(group).map(itemgetter(replicates.rows))
+    def _by_sample(self, group: int, planned: Replicates) -> Outcome:
+        sides = self._sides(group)
+        tiny = tiny_sums(sides.map(itemgetter(planned.rows)), planned.layout.in_group, self._genes.counted)
+        replicates = planned.without(planned.rows[tiny])
+        sums = sides.map(itemgetter(replicates.rows))
         in_group = replicates.layout.in_group
         offsets = size_offsets(sums, self._genes.counted) if self._genes.show_composition else np.zeros(len(in_group))
         # Genes that are not reported still inform the dispersions of the others.
@@ -127,14 +132,21 @@ class _Stratum:
         contrast = contrast_samples(sums.of_genes(seen), sums.x[:, 0] * np.exp(offsets), replicates.layout)
         pooled = tuple(sums.map(partial(np.sum, axis=0, where=side[:, None])) for side in (in_group, ~in_group))
         offset = offsets[in_group].mean() - offsets[~in_group].mean()
-        outcome = self._outcome(contrast, testing_weights(sums, in_group) * seen, pooled, offset, replicates.sizes)
-        absences = [
-            Absence(bool(in_group[i]), int(replicates.rows[i] % self._design.n_samples), int(n_genes))
-            for i, n_genes in enumerate(absent_genes(sums, self._genes.counted))
-            if n_genes
-        ]
+        weights = power_weights(*pooled) * seen
+        outcome = self._outcome(contrast, weights, pooled, offset, replicates.sizes)
+        absences = outcome.absences + self._absences_in_samples(sums, replicates)
         ambient = self._ambient(group, replicates, sums, outcome.contrast.change)
-        return outcome._replace(absences=absences or outcome.absences, ambient=ambient)
+        return outcome._replace(absences=absences, ambient=ambient, replicates=replicates)
+
+    def _absences_in_samples(self, sums: Sums, replicates: Replicates) -> list[Absence]:
+        """Compare each sample with the others of its own side, since the condition may turn genes off."""
+        found = []
+        for in_group in (True, False):
+            on_side = replicates.layout.in_group == in_group
+            samples = replicates.rows[on_side] % self._design.n_samples
+            absent = absent_genes(sums.map(itemgetter(on_side)), self._genes.counted)
+            found += [Absence(in_group, int(samples[i]), int(absent[i])) for i in np.flatnonzero(absent)]
+        return found
 
     def _ambient(self, group: int, replicates: Replicates, sums: Sums, change: np.ndarray) -> Ambient | None:
         if not self._design.nested:

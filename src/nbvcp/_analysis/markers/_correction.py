@@ -3,6 +3,21 @@
 import numpy as np
 from scipy import special, stats
 
+from ._sums import Sums
+
+# The information at which counting noise gives a doubling a z of 4, about what a hit among 10,000 genes needs.
+_TELLING = (4 / np.log(2)) ** 2
+
+
+def power_weights(group: Sums, reference: Sums) -> np.ndarray:
+    """Weigh genes by whether they have the molecules to show a change, so that the rare ones do not dilute the others.
+
+    It is a smooth form of DESeq2's independent filtering, and like that ignores which side the molecules are on.
+    """
+    share = group.x / (group.x + reference.x)
+    information = (group.u + reference.u) * share * (1 - share)  # about the log fold change, for Poisson counts
+    return information**2 / (information**2 + _TELLING**2)
+
 
 def p_values(scores: np.ndarray) -> np.ndarray:
     """Return the two-sided p-values of z scores."""

@@ -7,10 +7,9 @@ import numpy as np
 
 from ..._models import Labels
 from ..._normalise._reference import default_reference_depth, depth_floor
-from ._replicates import Replicates, SummedCovariate, choose_replicates
+from ._replicates import Replicates, SummedCovariate
 from ._sums import MOST_EXTRAPOLATION
-
-_LEAST_CELLS = 4  # fewer say too little of their own variance
+from ._tiny import LEAST_CELLS
 
 
 class Comparison(NamedTuple):
@@ -63,7 +62,8 @@ class Design(NamedTuple):
     def sides(self, group: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the groups on each side of this group's comparisons."""
         everything = np.arange(self.shape[1])
-        return everything[[group]], np.delete(everything, group) if self.reference is None else everything[[self.reference]]
+        on_other_side = everything != group if self.reference is None else everything == self.reference
+        return everything[[group]], everything[on_other_side]
 
     def comparisons(self, strata: list[int], groups: list[int]) -> list[Comparison]:
         """Plan the comparison of each of these groups in each of these strata."""
@@ -72,11 +72,12 @@ class Design(NamedTuple):
         planned = []
         for stratum, group in product(strata, groups):
             sides = self.sides(group)
-            on_sides = np.array([cells[stratum, side].sum(0) for side in sides])
+            on_sides = np.concatenate([cells[stratum, side].sum(0) for side in sides])
             if self.samples is None:
-                planned.append(Comparison(stratum, group, None, _too_few_cells(*on_sides[:, 0])))
+                planned.append(Comparison(stratum, group, None, _too_few_cells(*on_sides)))
             else:
-                replicates = choose_replicates(on_sides, [_on_sides(one, stratum, sides) for one in ranges])
+                covariates = [_on_sides(of_units, stratum, sides) for of_units in ranges]
+                replicates = Replicates.of(on_sides, covariates, usable=on_sides > 0)
                 planned.append(Comparison(stratum, group, replicates, replicates.obstacle))
         return planned
 
@@ -117,8 +118,8 @@ class Design(NamedTuple):
 
 
 def _too_few_cells(n_group: int, n_reference: int) -> str:
-    if min(n_group, n_reference) < _LEAST_CELLS:
-        return f"{n_group} against {n_reference} cells, but each side needs {_LEAST_CELLS}"
+    if min(n_group, n_reference) < LEAST_CELLS:
+        return f"{n_group} against {n_reference} cells, but each side needs {LEAST_CELLS}"
     return ""
 
 

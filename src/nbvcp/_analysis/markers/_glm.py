@@ -14,7 +14,7 @@ from ._layout import Layout
 
 # The precision of a normal prior on β. It moves no estimate that the counts determine, and keeps the others finite.
 _RIDGE = 1e-4
-_MOST_STEPS = 100
+_MOST_STEPS = 500  # most genes need five; one whose zeros a covariate can separate needs hundreds
 _SETTLED = 1e-3  # the gain in deviance that a last step promises; the error after it is about the square of that
 _LONGEST_STEP = 3.0  # in any log mean; further out, the curvature says little about the likelihood
 
@@ -66,7 +66,7 @@ class Regression:
         offsets = self._log_size + np.outer(change, self._side)
         start = np.ascontiguousarray(best.coefficients[genes, :-1])
         found = _fit(self._counts[genes], self._dispersion[genes], offsets, self._covariates, self._starts, start)
-        return Estimate(*found).deviance
+        return Estimate(*found).deviance + _RIDGE * change**2
 
     def adjusted_likelihoods(self, means: np.ndarray, added: np.ndarray) -> np.ndarray:
         """Return genes × `added` log-likelihoods of raising the dispersion, less Cox and Reid's term for the means."""
@@ -182,7 +182,9 @@ def _start_log_means(
 
 
 @_compiled
-def _evaluate(counts: np.ndarray, dispersion: np.ndarray, log_means: np.ndarray, beta: np.ndarray, step: _Step) -> float:
+def _evaluate(
+    counts: np.ndarray, dispersion: np.ndarray, log_means: np.ndarray, beta: np.ndarray, step: _Step
+) -> float:
     """Return the deviance, and fill in the slopes and the weights."""
     deviance = 0.0
     for coefficient in beta:
@@ -241,6 +243,7 @@ def _solve(columns: np.ndarray, starts: np.ndarray, beta: np.ndarray, step: _Ste
         slope = _block_sum(step.slopes, starts, block)
         level = slope / (_block_sum(step.weights, starts, block) or 1.0)
         promised += slope * level
+        level = min(max(level, -_LONGEST_STEP), _LONGEST_STEP)  # or one flat block would shorten the whole step
         for j in range(starts[block], starts[block + 1]):
             step.log_means[j] = level
             for a in range(len(beta)):

@@ -8,7 +8,6 @@ import numpy as np
 from ._layout import Layout
 
 _LEAST_SAMPLES = 2
-_ENOUGH_CELLS = 20  # for a replicate, however large the others are
 
 
 class SummedCovariate(NamedTuple):
@@ -30,50 +29,38 @@ class SummedCovariate(NamedTuple):
 class Replicates(NamedTuple):
     """A comparison's sums. They are numbered by sample, first the group's and then the reference's."""
 
+    cells: np.ndarray  # in each sum, used or not
+    covariates: Sequence[SummedCovariate]
     rows: np.ndarray  # the sums that are used, in the layout's order
     layout: Layout
-    fewest_cells: int  # in any sum that has cells, used or not
-    n_tiny: int
-    n_without_partner: int  # the unpaired sums that had to be left out
     obstacle: str  # why there can be no test; empty if there can
+
+    @classmethod
+    def of(cls, cells: np.ndarray, covariates: Sequence[SummedCovariate], usable: np.ndarray) -> "Replicates":
+        """Arrange the `usable` sums."""
+        rows, layout = _paired_up(usable.reshape(2, -1))
+        obstacle = _too_few(layout) or _unusable_values(covariates, rows)
+        if not obstacle:
+            rows, layout = _without_useless_singles(rows, _with_covariates(layout, covariates, rows))
+            obstacle = _nothing_left_to_test(layout, covariates, rows)
+        return cls(cells, covariates, rows, layout, obstacle)
+
+    def without(self, rows: np.ndarray) -> "Replicates":
+        """Leave these sums out, unless there can be no test without them."""
+        if not len(rows):
+            return self
+        usable = np.isin(np.arange(len(self.cells)), np.setdiff1d(self.rows, rows))
+        fewer = self.of(self.cells, self.covariates, usable)
+        return self if fewer.obstacle else fewer
 
     @property
     def sizes(self) -> tuple[int, int]:
         return int(self.layout.in_group.sum()), int((~self.layout.in_group).sum())
 
-
-def is_tiny(cells: np.ndarray) -> np.ndarray:
-    """Mark those sums of one side whose few cells could all be mislabelled, unless the test needs them.
-
-    A regression gives each sum nearly the same say on a variable gene, whatever its size. The limit is the root of the
-    median sum's cells: 10 beside sums of 100 cells, and 3 in a rare type with sums of 9.
-    """
-    present = np.sort(cells[cells > 0])
-    if len(present) <= _LEAST_SAMPLES:
-        return np.zeros(len(cells), dtype=bool)
-    limit = min(np.sqrt(np.median(present)), _ENOUGH_CELLS)
-    return (cells > 0) & (cells < limit)
-
-
-def choose_replicates(cells: np.ndarray, covariates: Sequence[SummedCovariate]) -> Replicates:
-    """Decide from the number of `cells` in each sum, as sides × samples. The counts have no say in it."""
-    tiny = np.array([is_tiny(side) for side in cells])
-    usable = (cells > 0) & ~tiny
-    rows, layout = _paired_up(usable)
-    obstacle = _too_few(layout) or _unusable_values(covariates, rows)
-    if not obstacle:
-        layout = _with_covariates(layout, covariates, rows)
-        rows, layout = _without_useless_singles(rows, layout)
-        obstacle = _nothing_left_to_test(layout, covariates, rows)
-    unused = usable & ~np.isin(np.arange(cells.size), rows).reshape(cells.shape)
-    return Replicates(
-        rows=rows,
-        layout=layout,
-        fewest_cells=int(cells[cells > 0].min()) if cells.any() else 0,
-        n_tiny=int(tiny.sum()),
-        n_without_partner=int((unused & ~tiny.any(0)).sum()),
-        obstacle=obstacle,
-    )
+    @property
+    def unused(self) -> np.ndarray:
+        """The sums that have cells, but take no part."""
+        return np.setdiff1d(np.flatnonzero(self.cells), self.rows)
 
 
 def _paired_up(usable: np.ndarray) -> tuple[np.ndarray, Layout]:
