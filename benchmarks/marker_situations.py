@@ -5,6 +5,7 @@ import warnings
 import anndata as ad
 import numpy as np
 import pandas as pd
+import scanpy as sc
 from common import cell_data_sets, parser, show
 from scipy import sparse
 from scoring import binomial, filtered
@@ -87,6 +88,23 @@ def situations(counts, labels, rng):
             yield name, reads(counts, size, of_reads, rng)
 
 
+def defining_markers(blood, genes=("PF4", "PPBP", "HBB")):
+    """Return each gene's rank among the markers of the coarse Leiden cluster that has the most of it."""
+    logs = blood.copy()
+    sc.pp.normalize_total(logs)
+    sc.pp.log1p(logs)
+    sc.pp.highly_variable_genes(logs, n_top_genes=2000)
+    sc.pp.pca(logs, 30)
+    sc.pp.neighbors(logs)
+    sc.tl.leiden(logs, resolution=0.2, flavor="igraph", n_iterations=2)
+    blood.obs["leiden"] = logs.obs["leiden"]
+    nv.tl.markers(blood, "leiden")
+    clusters = sc.get.obs_df(logs, ["leiden", *genes]).groupby("leiden").mean().idxmax()
+    return {
+        gene: nv.get.markers(blood, cluster)["names"].tolist().index(gene) + 1 for gene, cluster in clusters.items()
+    }
+
+
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--seeds", type=int, default=6)
@@ -99,6 +117,8 @@ def main():
             rows += [(name, *entry) for entry in found]
     table = pd.DataFrame(rows, columns=["data", "situation", "value"])
     show("Over seeds", table.pivot_table("value", "situation", "data", ["mean", "max"], sort=False), 2)
+    for name, blood in cell_data_sets(options.data, ["covid_6samples"]):
+        show("Ranks of defining markers", {name: defining_markers(blood)})
 
 
 if __name__ == "__main__":

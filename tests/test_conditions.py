@@ -191,3 +191,10 @@ def test_the_weighted_correction_is_that_of_its_definition(seed):
     passing = [value for rank, value in enumerate(np.sort(scaled), 1) if value <= 0.05 * rank / 50]
     expected = (scaled <= max(passing, default=-1)) & (pvals <= 0.05)
     np.testing.assert_array_equal(adjusted(pvals, weights) <= 0.05, expected)
+
+
+def test_a_few_foreign_cells_in_a_full_sample_reverse_no_hit():
+    adata = with_lone_gene(study("unpaired"), [2, 60] * 5)
+    assert by_donor(adata)["logfoldchanges"].iloc[-1] > 4
+    adata.X[0, -1] = 600
+    assert by_donor(adata)["logfoldchanges"].iloc[-1] > 2

@@ -23,6 +23,7 @@ _DOUBTED_INFORMATION = 3
 # Genes vary together, so thousands do not fix the prior's scale if they all come from a few samples. For d residual
 # degrees of freedom, this over d² is added to 1 / the t's. With less, arbitrary splits of five donors give more hits.
 _SHARED_NOISE = 0.1
+_FOREIGN_VARIANCE = 30  # times the ordinary one; with much less, the bursts of ordinary cells would pass too
 _LEAST_INFORMATION = 0.1  # an estimate with less has a standard error of over 3, and may be on its way to infinity
 
 
@@ -44,7 +45,7 @@ def contrast_samples(sums: Sums, size: np.ndarray, layout: Layout) -> Contrast:
     in_group = counts @ layout.in_group
     in_reference = counts @ ~layout.in_group
     rough = log_ratio(in_group, size @ layout.in_group, in_reference, size @ ~layout.in_group)
-    between_cells = np.outer(sums.dispersion(), sums.xx / sums.x**2)
+    between_cells = _between_cells(sums, size, layout.in_group)
     dispersion, freedom = _dispersions(counts, between_cells, size, layout, rough)
 
     regression = Regression(counts, dispersion, size, layout)
@@ -59,6 +60,21 @@ def contrast_samples(sums: Sums, size: np.ndarray, layout: Layout) -> Contrast:
 
     change = _finite_change(best, counts, dispersion, size, layout)
     return invert(test, change, 1 / np.sqrt(best.information + 0.5), (in_group > 0, in_reference > 0))
+
+
+def _between_cells(sums: Sums, size: np.ndarray, in_group: np.ndarray) -> np.ndarray:
+    """Return the relative variance that each sum has from its cells, as genes × sums.
+
+    It is the gene's dispersion over the sum's cells. Where a few foreign cells give a sum far more variance than that,
+    its own counts as well, so that those cells cannot set the mean of their side.
+    """
+    relative = np.outer(sums.xx / sums.x**2, sums.dispersion())
+    own = sums.squares
+    for side in (in_group, ~in_group):
+        means = np.maximum(np.outer(size[side], sums.u[side].sum(0) / size[side].sum()), 1)
+        ordinary = means + relative[side] * means**2
+        relative[side] += np.maximum(own[side] - _FOREIGN_VARIANCE * ordinary, 0) / means**2
+    return relative.T
 
 
 def _finite_change(

@@ -11,6 +11,7 @@ from ._sums import Sums
 
 LEAST_CELLS = 4  # fewer say too little of their own variance
 _SMALL = 0.5  # of the median cells on its side; in a rare type, a few cells are an ordinary sample
+_ORDINARY_MISFIT = 1.4  # times the median sum's; small sums of the right cell type reach about this
 _MOST_GENES = 2000  # rarer ones tell little of a few cells
 # Rough dispersions, which keep the most abundant genes from deciding. They cancel out of the ratio of misfits.
 _BETWEEN_SAMPLES = 0.05
@@ -30,7 +31,7 @@ def tiny_sums(sums: Sums, in_group: np.ndarray, genes: np.ndarray) -> np.ndarray
 
 
 def _relative_misfit(sums: Sums, in_group: np.ndarray, genes: np.ndarray) -> np.ndarray:
-    """Return each sum's negative binomial deviance from its side's profile, over the median sum's; at least 1."""
+    """Return each sum's negative binomial deviance from its side's profile, over an ordinary one; at least 1."""
     abundant = np.argsort(-sums.u.sum(0) * genes, kind="stable")[: min(_MOST_GENES, genes.sum())]
     deviance = np.empty(len(in_group))
     for side in (in_group, ~in_group):
@@ -38,4 +39,4 @@ def _relative_misfit(sums: Sums, in_group: np.ndarray, genes: np.ndarray) -> np.
         means = (counts.sum(0) + 0.5) * sums.x[side] / sums.x[side].sum()
         r = 1 / (_BETWEEN_SAMPLES + _BETWEEN_CELLS / sums.cells[side])
         deviance[side] = 2 * (special.kl_div(counts, means) - special.kl_div(counts + r, means + r)).sum(1)
-    return np.maximum(deviance / max(np.median(deviance), 1), 1)
+    return np.maximum(deviance / max(_ORDINARY_MISFIT * np.median(deviance), 1), 1)
