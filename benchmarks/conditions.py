@@ -266,8 +266,8 @@ def ambient_rna(blood, seeds):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--seeds", type=int, default=4)
-    arguments.add_argument("--peer-seeds", type=int, default=2)
+    arguments.add_argument("--seeds", type=int, default=8)
+    arguments.add_argument("--peer-seeds", type=int, default=3)
     arguments.add_argument("--cache", type=Path, help="a folder in which to keep PyDESeq2's results between runs")
     options = arguments.parse_args()
     blood = ad.read_h5ad(options.data / "kang_8donors.h5ad")

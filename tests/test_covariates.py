@@ -4,6 +4,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+from helpers import FEW_GENES
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, optimize, stats
@@ -195,3 +196,24 @@ def test_unpaired_samples_beside_pairs_count_while_covariates_leave_them_a_varia
     with pytest.warns(UserWarning, match="without a partner.*'stim': 4"):
         by_donor(adata, covariates=["age", "sex"])
     assert comparisons(adata)["n_group"].item() == comparisons(adata)["n_pairs"].item() == 3
+
+
+@FEW_GENES
+@pytest.mark.filterwarnings("ignore:Many well-expressed genes are exactly zero")
+@given(st.integers(0, 1000), st.booleans(), st.sampled_from([1, 1000]))
+def test_scores_and_intervals_agree_whatever_zeros_the_covariates_separate(seed, paired, scale):
+    rng = np.random.default_rng(seed)
+    sums = np.arange(48) % 12
+    counts = rng.poisson(scale * rng.lognormal(-3, 3, (12, 60))[sums] * (rng.random((12, 60)) < 0.6)[sums])
+    obs = {
+        "donor": sums // 2 if paired else sums,
+        "condition": np.array(["ctrl", "stim"])[sums % 2],
+        "late": sums % 3 == 0,
+        "dose": rng.normal(size=12)[sums],
+    }
+    table = by_donor(ad.AnnData(np.c_[counts, np.ones(48)], obs=obs), covariates=["late", "dose"])
+    change, lower, upper = (table[f"logfoldchanges{end}"] for end in ("", "_lower", "_upper"))
+    assert not table.isna().any(axis=None)
+    assert np.isfinite(change).all()
+    assert ((lower <= change) & (change <= upper) & (change * table["scores"] >= 0)).all()
+    np.testing.assert_array_equal(table["pvals"] < 0.05, (lower > 0) | (upper < 0))

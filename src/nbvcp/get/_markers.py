@@ -48,13 +48,14 @@ def markers(
     One row a comparison and gene, with the highest scores first in each comparison.
 
     - `within` (if the test had it), `group` and `names`
-    - `scores` (z), `pvals` and `pvals_adj` (Benjamini-Hochberg, within the comparison)
+    - `scores` (z), `pvals` and `pvals_adj` (Benjamini-Hochberg, within the comparison; with `sample`, rare genes
+      weigh less)
     - `logfoldchanges` (base 2), with the 95% interval from `logfoldchanges_lower` to `logfoldchanges_upper`
     - `mean_group` and `mean_reference`: the mean count on each side at equal depth, without the fold change's offset
     - `pct_nz_group` and `pct_nz_reference`: the share of cells that would show the gene at that depth, from 0 to 1
     - if the test had `sample` and `within`, `ambient_share`: the most of the gene's molecules on either side that could
       be ambient RNA from the samples' other cell types, or NaN if those are too alike to tell; and `ambient_explains`:
-      whether that could account for half of the change or more
+      whether that could account for a third of the change or more
 
     Examples
     --------

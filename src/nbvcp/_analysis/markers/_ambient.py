@@ -14,8 +14,8 @@ _CONFIDENCE = 0.95  # of the limit that one gene sets
 _DOUBTED_GENES = 4  # the lowest limits are passed over, since by chance or by nature some genes are rarer in the soup
 # A looser bound means that the other types have no genes of their own, as with subtypes. It then says nothing.
 _MOST_CONTAMINATION = 0.25
-# Ambient RNA explains a change if it could be this much of it. The rest is left to the noise in both estimates.
-_EXPLAINING_SHARE = 0.5
+# Ambient RNA explains a change if it could be this much of it. Without that part, a typical hit would be none.
+_EXPLAINING_SHARE = 1 / 3
 
 
 class Ambient(NamedTuple):

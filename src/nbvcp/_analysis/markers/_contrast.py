@@ -11,7 +11,8 @@ Test = Callable[[np.ndarray, np.ndarray], np.ndarray]
 _CRITICAL = 1.959964  # the z of a 95% interval
 _TOLERANCE = 0.03  # in z; the secant step that follows leaves far less
 _WIDEST = 40.0  # a margin beyond this is taken to be infinite
-_MOST_STEPS, _MOST_GROWTH = 30, 4
+_MOST_STEPS = 30  # most genes need two or three
+_MOST_GROWTH = 4  # of a margin in one step, since a secant through a flat stretch points too far
 
 
 class Contrast(NamedTuple):
@@ -40,9 +41,11 @@ def invert(test: Test, change: np.ndarray, error: np.ndarray, seen: tuple[np.nda
     z = test(np.zeros(len(change)), np.arange(len(change)))
     ends = []
     for direction, bounded in zip((-1, 1), seen, strict=True):
-        genes, margin = np.flatnonzero(bounded), np.full(len(change), np.inf)
+        genes = np.flatnonzero(bounded)
+        margin = np.full(len(change), np.inf)
         # No change has been tested already, so it brackets the end that lies towards it.
-        to_zero, rejected = -direction * change[genes], z[genes] > _CRITICAL
+        to_zero = -direction * change[genes]
+        rejected = z[genes] > _CRITICAL
         inside = np.where(rejected, 0, np.maximum(to_zero, 0))
         outside = np.where(rejected & (to_zero > 0), to_zero, np.inf)
         margin[genes] = _margin(test, genes, change[genes], direction, _CRITICAL * error[genes], inside, outside)
@@ -65,11 +68,15 @@ def _margin(
         fallback = np.minimum((inside + outside) / 2, 2 * inside + 1)
         return np.where((inside < distance) & (distance < outside), distance, fallback)
 
-    found, left = np.empty(len(genes)), np.arange(len(genes))
-    distance, last, last_z = bracketed(guess), np.zeros_like(guess), np.zeros_like(guess)
+    found = np.empty(len(genes))
+    left = np.arange(len(genes))
+    distance = bracketed(guess)
+    last = np.zeros_like(guess)
+    last_z = np.zeros_like(guess)
     for _ in range(_MOST_STEPS):
         z = test(change[left] + direction * distance, genes[left])
-        inside, outside = np.where(z < _CRITICAL, distance, inside), np.where(z < _CRITICAL, outside, distance)
+        inside = np.where(z < _CRITICAL, distance, inside)
+        outside = np.where(z < _CRITICAL, outside, distance)
         with np.errstate(divide="ignore", invalid="ignore"):
             secant = distance + (_CRITICAL - z) * (distance - last) / (z - last_z)
         close = np.abs(z - _CRITICAL) < _TOLERANCE

@@ -105,7 +105,8 @@ class Design(NamedTuple):
     def equal_depth(self, stratum: int, tested: list[int]) -> float:
         """Return the usual reference depth of a stratum's cells, or less if a side is too shallow for it."""
         cells = (self.strata.codes == stratum) & (self.totals > 0)
-        totals, groups = self.totals[cells], self.groups.codes[cells]
+        totals = self.totals[cells]
+        groups = self.groups.codes[cells]
         real = totals >= depth_floor(totals)
         of_groups = np.split(
             totals[real][np.argsort(groups[real])], np.bincount(groups[real], None, self.shape[1]).cumsum()

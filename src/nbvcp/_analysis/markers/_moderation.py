@@ -25,7 +25,8 @@ def moderated(likelihoods: np.ndarray, abundance: np.ndarray, sampling: np.ndarr
     posterior /= posterior.sum(1, keepdims=True)
     # A normal with this uncertain variance v is close to the t distribution with the same means of v and of 1 / v.
     variance = _FINE + sampling[:, None]
-    precision, mean = (posterior / variance).sum(1), (posterior * variance).sum(1)
+    precision = (posterior / variance).sum(1)
+    mean = (posterior * variance).sum(1)
     heaviness = np.maximum(1 - 1 / (mean * precision), 1e-9) / 2  # 1 / the degrees of freedom
     # As in limma, like genes share their degrees of freedom. A gene's own would scramble the order of the best hits.
     freedom = np.bincount(bins)[bins] / np.bincount(bins, heaviness)[bins]

@@ -19,9 +19,12 @@ def common_change(first: np.ndarray, second: np.ndarray) -> float:
     """
     if not (first.any() and second.any()):
         return np.nan
-    both, share = first + second, first.sum() / (first.sum() + second.sum())
+    both = first + second
+    share = first.sum() / (first.sum() + second.sum())
     abundant = both >= np.sort(both[both > 0])[-_MOST_GENES:][0]
-    first, second, both = first[abundant], second[abundant], both[abundant]
+    first = first[abundant]
+    second = second[abundant]
+    both = both[abundant]
     # Half a molecule on the smaller side, and the other's due, keep zeros from saying much.
     added = np.array([share, 1 - share]) / (2 * min(share, 1 - share))
     change = np.median(np.log((first + added[0]) / (second + added[1])))

@@ -24,12 +24,18 @@ def tamed(side: Sums, strays: np.ndarray) -> Sums:
     """
     _, gene, count, total = strays[_first_of_each_gene(strays)].T
     count = count.astype(float)
-    others, their_squares = side.u[gene] - count, side.uu[gene] - count**2
+    others = side.u[gene] - count
+    their_squares = side.uu[gene] - count**2
     # Σu² / Σu is the count in which a typical molecule comes. A deep cell may have more.
     typical = (their_squares + 1) / (others + 1) * np.maximum(total * side.x / side.xx, 1)
     limit = np.maximum(LARGEST_ORDINARY * typical, np.sqrt(their_squares * OUTLIER_SHARE / (1 - OUTLIER_SHARE)))
-    kept, u, uu, ux = np.minimum(count, limit), side.u.copy(), side.uu.copy(), side.ux.copy()
-    u[gene], uu[gene], ux[gene] = others + kept, their_squares + kept**2, ux[gene] - (count - kept) * total
+    kept = np.minimum(count, limit)
+    u = side.u.copy()
+    uu = side.uu.copy()
+    ux = side.ux.copy()
+    u[gene] = others + kept
+    uu[gene] = their_squares + kept**2
+    ux[gene] = ux[gene] - (count - kept) * total
     return side._replace(u=u, uu=uu, ux=ux)
 
 

@@ -65,7 +65,7 @@ class Replicates(NamedTuple):
 
 def _paired_up(usable: np.ndarray) -> tuple[np.ndarray, Layout]:
     n_samples = usable.shape[1]
-    paired = usable.all(0)
+    paired = usable[0] & usable[1]
     if paired.sum() < _LEAST_SAMPLES:  # one pair shows no variance, and ignoring a pairing is safe
         paired[:] = False
     pairs = np.flatnonzero(paired)[:, None] + [0, n_samples]

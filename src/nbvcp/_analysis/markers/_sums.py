@@ -1,7 +1,8 @@
 """The marker tests' one pass: sums over the cells of each unit, which is a group or its part of a sample."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -12,7 +13,8 @@ from ..._counts import COARSE, Counts, Summary
 # The chance 1 - (1 - q)^u of seeing a gene at q times a cell's depth is unbiased and bounded up to this q.
 MOST_EXTRAPOLATION = 2
 # Only a count above the first figure, with more than the second's share of a gene's sum of squares, can be an outlier.
-LARGEST_ORDINARY, OUTLIER_SHARE = 3, 0.2
+LARGEST_ORDINARY = 3
+OUTLIER_SHARE = 0.2
 _PER_GENE = 4  # the number of sums
 
 
@@ -37,12 +39,14 @@ class Sums(NamedTuple):
     def dispersion(self, shot: float = 1) -> np.ndarray:
         """Estimate φ by moments within each row of cells, where sampling gives a count `shot` times its mean."""
         several = self.cells[:, 0] > 1
-        excess, squared_means = self.squares - shot * self.u, self.u**2 * self.xx / self.x**2
+        excess = self.squares - shot * self.u
+        squared_means = self.u**2 * self.xx / self.x**2
         return np.maximum(excess[several].sum(0), 0) / np.maximum(squared_means[several].sum(0), 1e-9)
 
     def reads_per_molecule(self) -> float:
         """Estimate that `shot` from the rarer half of the genes, whose variance is nearly all from sampling."""
-        molecules, detected = self.u.sum(0), self.detected.sum(0)
+        molecules = self.u.sum(0)
+        detected = self.detected.sum(0)
         if not molecules.any():
             return 1.0
         rare = (molecules > 0) & (detected <= np.median(detected[molecules > 0]))
@@ -52,7 +56,7 @@ class Sums(NamedTuple):
     def of_genes(self, genes: np.ndarray) -> "Sums":
         return Sums(*(values[..., genes] for values in self[:_PER_GENE]), *self[_PER_GENE:])
 
-    def map(self, function: Any, *others: "Sums") -> "Sums":
+    def map(self, function: Callable[..., np.ndarray], *others: "Sums") -> "Sums":
         return Sums(*map(function, self, *others))
 
 
@@ -80,8 +84,10 @@ class UnitSums(NamedTuple):
 
 def unit_sums(counts: Counts, unit: np.ndarray, n_units: int, totals: np.ndarray, equal_depth: np.ndarray) -> UnitSums:
     """Read the counts once. Cells of unit -1 are left out."""
-    ratio, used = equal_depth / np.maximum(totals, 1), unit >= 0
-    deep, x = ratio <= MOST_EXTRAPOLATION, totals.astype(float)
+    ratio = equal_depth / np.maximum(totals, 1)
+    used = unit >= 0
+    deep = ratio <= MOST_EXTRAPOLATION
+    x = totals.astype(float)
     missed = np.where(deep, 1 - ratio, 1)  # the chance that a molecule is lost at the equal depth
     found = counts.reduce(partial(_block_sums, n_units=n_units), unit, x, missed, enlarge=COARSE)
     of_cells = [np.bincount(unit[used], values[used], n_units) for values in (x, x * x, used, deep)]
@@ -93,13 +99,18 @@ def _block_sums(
 ) -> Summary:
     order = np.argsort(unit, kind="stable")
     units, starts = np.unique(unit[order], return_index=True)
-    starts, units = np.append(starts[units >= 0], len(unit)), units[units >= 0]
+    starts = np.append(starts[units >= 0], len(unit))
+    units = units[units >= 0]
     n_genes = block.shape[1]
     room = min(block.nnz, len(units) * n_genes)
-    table, genes, ends = np.empty((room, _PER_GENE + 2)), np.empty(room, np.int64), np.zeros(len(units) + 1, np.int64)
+    table = np.empty((room, _PER_GENE + 2))
+    genes = np.empty(room, np.int64)
+    ends = np.zeros(len(units) + 1, np.int64)
     scratch = np.zeros((n_genes, _PER_GENE + 2))
     _add_rows(block.data, block.indices, block.indptr, order, starts, x, missed, scratch, table, genes, ends)
-    table, genes, sizes = table[: ends[-1]], genes[: ends[-1]], np.diff(ends)
+    table = table[: ends[-1]]
+    genes = genes[: ends[-1]]
+    sizes = np.diff(ends)
     indptr = np.append(0, np.bincount(units, sizes, n_units).cumsum()).astype(np.int64)
     columns = _PER_GENE * genes[:, None] + np.arange(_PER_GENE)
     of_genes = sparse.csr_array(
@@ -114,25 +125,27 @@ def _block_sums(
 
 @numba.njit(nogil=True, cache=True)
 def _add_rows(
-    data: Any,
-    indices: Any,
-    indptr: Any,
-    order: Any,
-    starts: Any,
-    x: Any,
-    missed: Any,
-    scratch: Any,
-    table: Any,
-    genes: Any,
-    ends: Any,
+    data: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    order: np.ndarray,
+    starts: np.ndarray,
+    x: np.ndarray,
+    missed: np.ndarray,
+    scratch: np.ndarray,
+    table: np.ndarray,
+    genes: np.ndarray,
+    ends: np.ndarray,
 ) -> None:
     """List each unit's genes, with the four sums, the largest count and the total of the cell that has it."""
     end = 0
     for unit in range(len(starts) - 1):
         for cell in order[starts[unit] : starts[unit + 1]]:
-            total, lost = x[cell], missed[cell]
+            total = x[cell]
+            lost = missed[cell]
             for entry in range(np.uint32(indptr[cell]), np.uint32(indptr[cell + 1])):
-                count, gene = float(data[entry]), np.uint32(indices[entry])
+                count = float(data[entry])
+                gene = np.uint32(indices[entry])
                 if scratch[gene, 0] == 0:
                     genes[end] = gene
                     end += 1
@@ -141,8 +154,10 @@ def _add_rows(
                 scratch[gene, 2] += count * total
                 scratch[gene, 3] += 1 - (lost if count == 1 else lost ** data[entry])
                 if count > LARGEST_ORDINARY and (count, total) > (scratch[gene, 4], scratch[gene, 5]):
-                    scratch[gene, 4], scratch[gene, 5] = count, total
+                    scratch[gene, 4] = count
+                    scratch[gene, 5] = total
         for row in range(ends[unit], end):
             for column in range(scratch.shape[1]):
-                table[row, column], scratch[genes[row], column] = scratch[genes[row], column], 0
+                table[row, column] = scratch[genes[row], column]
+                scratch[genes[row], column] = 0
         ends[unit + 1] = end
