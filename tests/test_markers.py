@@ -328,3 +328,12 @@ def test_genes_that_cells_turn_off_are_not_taken_for_a_join():
     well_expressed = counts[200:].sum(0) > 30
     assert (well_expressed & ~counts[:200].any(0)).sum() > 20
     assert n_called(markers_of(counts, first(200, 400))) > 100  # any warning would fail the test
+
+
+def test_a_few_molecules_of_a_rare_lumpy_gene_make_no_marker_of_four_cells():
+    counts, _ = null_counts(2000)
+    gene = np.zeros(2000, dtype=int)
+    gene[:2] = 3
+    gene[100:140] = np.resize([1, 1, 1, 2], 40)
+    # Two of its 42 cells are among four given ones with a chance of 0.0025, and its two largest with one of 3e-6.
+    assert markers_of(np.c_[counts, gene], first(4, 2000))["pvals"].iloc[-1] > 3e-6

@@ -1,8 +1,8 @@
 """A quasi-likelihood test of a gene's share of the molecules, with cells as the replicates.
 
 A side's molecules U have the mean μ = share · Σx, and the variance μ (a + φ μ Σx² / (Σx)²). The first term is that of
-sampling, in which a is 1 for UMIs and more for reads; thinning a side changes that term alone. The statistic is each
-side's Poisson deviance over its Fano factor, which is the variance over the mean. The dispersion φ is taken around the
+sampling, in which a is 1 for UMIs and more for reads; thinning a side changes that term alone. The statistic is the
+sum of the sides' deviances, given their Fano factors: the variance over the mean. The dispersion φ is taken around the
 fold change that is being tested, as a permutation test would, so that a few unusual cells make no marker.
 """
 
@@ -114,7 +114,7 @@ def _z(
         weighted_share = (u1 / fano1 + u2 / fano2) / (fold * first.x / fano1 + second.x / fano2)
         mean1 = fold * weighted_share * first.x
         mean2 = weighted_share * second.x
-        deviance = _poisson_deviance(u1, mean1) / fano1 + _poisson_deviance(u2, mean2) / fano2
+        deviance = _deviance(u1, mean1, fano1, sampling[gene]) + _deviance(u2, mean2, fano2, sampling[gene])
         # The log ratio's variance from the sides' own residuals counts where it is the larger: a sandwich estimate.
         sandwich = first.own_fano[gene] / mean1 + second.own_fano[gene] / mean2
         modelled = fano1 / mean1 + fano2 / mean2
@@ -123,5 +123,12 @@ def _z(
 
 
 @_compiled
-def _poisson_deviance(count: float, mean: float) -> float:
-    return 2 * (mean - count + (count * np.log(count / mean) if count > 0 else 0.0))
+def _deviance(count: float, mean: float, fano: float, sampling: float) -> float:
+    """Return the deviance of a scaled negative binomial, in which scale and shape share the excess variance equally.
+
+    With the scale alone the upper tail would be too short for real counts, and with the shape alone the lower one.
+    """
+    scale = np.sqrt(fano * sampling)
+    r = mean / max(fano / scale - 1, 1e-9)  # in units of the count; without any excess this is the Poisson
+    saturated = count * np.log(count / mean) if count > 0 else 0.0
+    return 2 * (saturated - (count + r) * np.log1p((count - mean) / (mean + r))) / scale
