@@ -177,16 +177,17 @@ def real_effects(blood, cache):
     show("Interferon against control, paired, beside PyDESeq2", rows)
 
 
-def random_splits(controls, seeds):
+def all_splits(controls):
+    """Test each of the 35 ways to part eight donors into two fours."""
     rows = []
-    for seed, sample in product(range(seeds), ("donor", None)):
-        rank = np.random.default_rng(seed).permutation(8)[controls.obs["donor"].cat.codes]
-        controls.obs["half"] = conditions(rank < 4)
+    for others, sample in product(combinations(range(1, 8), 3), ("donor", None)):
+        controls.obs["half"] = conditions(controls.obs["donor"].cat.codes.isin([0, *others]))
         nv.tl.markers(controls, "half", groups="stim", sample=sample, within="label")
         table = nv.get.markers(controls)
         rows += [(sample or "cell", *entry) for entry in hits(table).groupby(table["within"]).sum().items()]
     table = pd.DataFrame(rows, columns=["replicates", "type", "hits"])
-    show("Hits in random splits of control donors", table.pivot_table("hits", "type", "replicates", ["median", "max"]))
+    spread = table.groupby(["replicates", "type"])["hits"].quantile([0.5, 0.95, 1]).unstack()
+    show("Quantiles of the hits in splits of control donors", spread)
 
 
 def cells_with(adata, genes, share):
@@ -267,7 +268,7 @@ def ambient_rna(blood, seeds):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--seeds", type=int, default=8)
-    arguments.add_argument("--peer-seeds", type=int, default=3)
+    arguments.add_argument("--peer-seeds", type=int, default=2)
     arguments.add_argument("--cache", type=Path, help="a folder in which to keep PyDESeq2's results between runs")
     options = arguments.parse_args()
     blood = ad.read_h5ad(options.data / "kang_8donors.h5ad")
@@ -280,7 +281,7 @@ def main():
         arbitrary_patients(ad.read_h5ad(options.data / "covid_6samples.h5ad"), options)
         if options.peer_seeds:
             real_effects(blood, options.cache)
-    random_splits(controls, 10)
+    all_splits(controls)
     tiny_samples(blood, 2)
     ambient_rna(blood, 2)
 

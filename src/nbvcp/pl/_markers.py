@@ -161,9 +161,11 @@ def _by_sample(ax: Axes, values: pd.DataFrame, sides: tuple[str, str]) -> None:
     for in_group, color in ((False, style.BLUE), (True, style.VERMILION)):
         used = values[values["used"] & (values["in_group"] == in_group)]
         ax.plot(used["x"], used["value"], "o", markersize=5, color=color, clip_on=False)
+    top = 1.05 * values["value"].max() or 1
     if not values["used"].all():
+        top *= 1.15  # room for the legend
         left_out = values[~values["used"]]
         ax.plot(left_out["x"], left_out["value"], "x", color=style.GREY, label="left out", clip_on=False)
-        style.legend(ax, markerscale=1, handletextpad=0, frameon=True)
+        style.legend(ax, markerscale=1, handletextpad=0, frameon=True, loc="upper center")
     ax.set_xticks([0, 1], sides, **style.PLAIN)
-    ax.set(xlim=(-0.5, 1.5), ylim=(0, 1.05 * values["value"].max() or 1), ylabel="mean count at equal depth")
+    ax.set(xlim=(-0.5, 1.5), ylim=(0, top), ylabel="mean count at equal depth")
