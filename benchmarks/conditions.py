@@ -122,11 +122,17 @@ def deseq2(adata, covariates, cache):
 
 
 def discoveries(pvals, adjusted, truth):
-    """Count the true and the false hits at a nominal 0.05, and the true ones at an actual rate of 0.05."""
+    """Count the true and false hits at a nominal 0.05, with the false share, and the true ones at an actual 0.05."""
     called = np.asarray(adjusted < 0.05)
     found = np.cumsum(truth[np.argsort(np.nan_to_num(pvals, nan=1), kind="stable")])
     at_actual_rate = found[found >= 0.95 * np.arange(1, len(found) + 1)].max(initial=0)
-    return {"true": (called & truth).sum(), "false": (called & ~truth).sum(), "at an actual 0.05": at_actual_rate}
+    false = (called & ~truth).sum()
+    return {
+        "true": (called & truth).sum(),
+        "false": false,
+        "rate": false / max(called.sum(), 1),
+        "at an actual 0.05": at_actual_rate,
+    }
 
 
 def likeness(ours, seconds, peer):
@@ -152,13 +158,11 @@ def planted_effects(controls, nuclei, options):
                 its = {f"its {name}": n for name, n in discoveries(peer["pvalue"], peer["padj"], truth).items()}
                 compared.append(labels | found | its | likeness(ours, seconds, peer))
     totals = pd.DataFrame(alone).groupby("design").mean(numeric_only=True)
-    show("Planted effects, means over types and seeds", totals.eval("rate = false / (true + false)"))
+    show("Planted effects, means over types and seeds", totals)
     if compared:
         by_design = pd.DataFrame(compared).groupby("design")
         table = by_design.mean(numeric_only=True)
         table["share of its hits"] = table["true"] / table["its true"]
-        table["rate"] = table["false"] / (table["true"] + table["false"])
-        table["its rate"] = table["its false"] / (table["its true"] + table["its false"])
         show("Beside PyDESeq2", table.join(by_design[["correlation", "speed"]].min().add_prefix("least ")))
 
 
