@@ -11,6 +11,7 @@ from ._diagnostics import diagnostics
 from ._factors import factors
 from ._genes import dispersion, mean_variance, zeros
 from ._inference import compare, elbo, posterior
+from ._markers import markers
 
 __all__ = [
     "batches",
@@ -22,6 +23,7 @@ __all__ = [
     "dispersion",
     "elbo",
     "factors",
+    "markers",
     "mean_variance",
     "posterior",
     "ppc",
