@@ -5,6 +5,8 @@ With size factors s, the log-likelihood of a mean μ and a dispersion φ = 1 / r
     Σ over counts u of [lgamma(u + r) - lgamma(r) + u log(μ φ)]  -  Σ over cells of (u + r) log(1 + s μ φ).
 
 The first sum needs the gene's histogram, and the second only its molecules in narrow bands of s.
+
+One cell, such as a doublet or a PCR jackpot, could carry that likelihood alone, so its count is first cut down.
 """
 
 from typing import NamedTuple
@@ -19,8 +21,14 @@ from .._math._trend import expression_trend
 # The prior variance of log φ around its trend is narrow for a rare gene. It widens with the gene's molecules, so that
 # it leaves measured genes alone, up to a limit that keeps those that look Poisson finite.
 _NARROWEST, _WIDEST, _MOLECULES_PER_UNIT = 0.25, 9.0, 20
-_MOST_STEPS, _TREND_STEPS, _LONGEST_STEP = 40, 5, 1.5
+_TREND_STEPS = 5  # in which the prior's trend moves with the genes
+_MOST_STEPS = 35  # after those; only a flat likelihood needs more than a few
+_LONGEST_STEP = 1.5  # in log φ, beyond which the quadratic approximation fails
 _SETTLED = 0.1  # in posterior deviations; a Newton step this short leaves far less to go
+# A count is never cut below this, since a few molecules in one cell are all that rare genes show of their dispersion,
+# nor below so many deviations above what the deepest cells should show.
+_ALWAYS_KEPT = 3
+_DEVIATIONS_KEPT = 4
 
 
 class Bands(NamedTuple):
@@ -68,49 +76,115 @@ def estimate(histogram: Histogram, bands: Bands) -> Own:
     mean, seen = molecules / np.maximum(bands.cells.sum(0), 1), molecules > 0
     if not seen.any():
         return Own(mean, np.ones_like(mean), np.full_like(mean, _WIDEST**0.5))
-    of_seen = Bands(*(values if values.shape[1] == 1 else values[:, seen] for values in bands))
-    log_dispersion, variance = _solve(histogram.of_genes(seen), of_seen)
+    log_dispersion, variance = _solve(*_without_lone_outliers(histogram.of_genes(seen), _of_genes(bands, seen)))
     # A gene without a molecule is taken to be like the rarest of the others.
     rarest = molecules[seen] == molecules[seen].min()
     dispersion = np.exp(spread(log_dispersion, seen, log_dispersion[rarest].mean()))
     return Own(mean, dispersion, dispersion * np.sqrt(spread(variance, seen, _WIDEST)))
 
 
+def _without_lone_outliers(histogram: Histogram, bands: Bands) -> tuple[Histogram, Bands]:
+    """Cut each gene's largest count until it holds no more pairs of molecules than all other cells together.
+
+    Pairs within a cell are the evidence of dispersion. Every gene must have a molecule.
+    """
+    n_genes = bands.molecules.shape[1]
+    last = np.cumsum(np.bincount(histogram.gene, minlength=n_genes)) - 1
+    largest = histogram.value[last].astype(float)
+    molecules = histogram.gene_sums(n_genes)
+    other_pairs = histogram.gene_sums(n_genes, power=2) - molecules - largest * (largest - 1)
+    matched = 0.5 + np.sqrt(0.25 + np.maximum(other_pairs, 0))  # solves u (u - 1) = other pairs
+    genes = np.flatnonzero(largest > np.maximum(matched, _ALWAYS_KEPT))
+
+    cells, size, by_band = _of_genes(bands, genes)
+    rate = (molecules - largest)[genes] / (cells * size).sum(0)
+    deepest = rate * np.where(cells > 0, size, 0).max(0)
+    explained = _ALWAYS_KEPT + deepest + _DEVIATIONS_KEPT * np.sqrt(deepest)
+    excess = np.maximum(largest[genes] - np.ceil(np.maximum(matched[genes], explained)), 0)
+    # The histogram does not say which band the cell is in: take the one that has most molecules to spare.
+    band = np.where(by_band >= largest[genes], by_band - rate * cells * size, -np.inf).argmax(0)
+
+    values = histogram.value.copy()
+    values[last[genes]] -= excess.astype(values.dtype)
+    cut = bands.molecules.astype(float)
+    cut[band, genes] -= excess
+    return histogram._replace(value=values), bands._replace(molecules=cut)
+
+
+def _of_genes(bands: Bands, genes: np.ndarray) -> Bands:
+    cells, size = (table if table.shape[1] == 1 else table[:, genes] for table in bands[:2])
+    return Bands(cells, size, bands.molecules[:, genes])
+
+
 def _solve(histogram: Histogram, bands: Bands) -> tuple[np.ndarray, np.ndarray]:
-    """Take Newton steps in log μ and log φ, which are orthogonal, while the prior's trend settles."""
-    cells, size, by_band = bands
-    molecules, n_genes = by_band.sum(0), by_band.shape[1]
-    gene, count, repeats = (values[histogram.value > 1] for values in histogram[1:])
-    mean = molecules / (cells * size).sum(0)
+    """Return the mode and variance of log φ, by Newton steps in log μ and log φ, which are orthogonal."""
+    molecules = bands.molecules.sum(0)
+    n_genes = len(molecules)
+    histogram = Histogram(*(values[histogram.value > 1] for values in histogram))  # ones add nothing to the first sum
+    mean = molecules / (bands.cells * bands.size).sum(0)
     # Pairs of molecules within a cell, over those that chance would give, estimate 1 + φ.
-    pairs, by_chance = np.bincount(gene, repeats * count * (count - 1.0), n_genes), mean**2 * (cells * size**2).sum(0)
+    pairs = histogram.gene_sums(n_genes, power=2) - histogram.gene_sums(n_genes)
+    by_chance = mean**2 * (bands.cells * bands.size**2).sum(0)
     x = np.log(np.maximum((pairs + 2) / (by_chance + 1) - 1, 0.03))
     centre = expression_trend(x * np.minimum(pairs / 10, 1), np.minimum(pairs / 10, 1), molecules)
     precision = 1 / np.minimum(_NARROWEST + molecules / _MOLECULES_PER_UNIT, _WIDEST)
-    longest, step = np.full(n_genes, _LONGEST_STEP), np.zeros(n_genes)
-    for iteration in range(_MOST_STEPS):
-        r = np.exp(-x)
-        odds = size * (mean / r)
-        p, log_term, shape = odds / (1 + odds), (cells * np.log1p(odds)).sum(0), by_band + cells * r
-        expected, information = (shape * p).sum(0), (shape * p / (1 + odds)).sum(0)
-        # r times the differences of digamma and r² times those of trigamma, between 1 + r and u + r.
-        at = r[gene]
-        first = r * np.bincount(gene, repeats * (digamma(count + at) - digamma(1 + r)[gene]), n_genes)
-        second = r**2 * np.bincount(gene, repeats * (_trigamma(count + at) - _trigamma(1 + r)[gene]), n_genes)
-        slope = np.bincount(gene, repeats * (count - 1), n_genes) - first + r * log_term - expected
-        curvature = np.maximum(information + r * (log_term - 2 * (cells * p).sum(0)) - first - second, 0)
-        newton = (slope - precision * (x - centre)) / (curvature + precision)
+
+    for _ in range(_TREND_STEPS):
+        slope, curvature, mean = _derivatives(histogram, bands, x, mean)
+        x += np.clip((slope - precision * (x - centre)) / (curvature + precision), -_LONGEST_STEP, _LONGEST_STEP)
+        determined = curvature / (curvature + precision)
+        shift = np.clip(expression_trend(x - centre, determined, molecules), -1, 1)
+        centre += shift
+        x += (1 - determined) * shift
+
+    # With the trend fixed the genes are independent, and most settle at once.
+    variance = np.empty(n_genes)
+    moving = np.arange(n_genes)
+    longest = np.full(n_genes, _LONGEST_STEP)
+    step = np.zeros(n_genes)
+    for _ in range(_MOST_STEPS):
+        slope, curvature, mean[moving] = _derivatives(histogram, bands, x[moving], mean[moving])
+        variance[moving] = 1 / (curvature + precision[moving])
+        newton = (slope - (precision * (x - centre))[moving]) * variance[moving]
         # The likelihood is not concave, so a gene that overshoots takes shorter steps.
-        longest = np.where((newton * step < 0) & (iteration > _TREND_STEPS), longest / 2, longest)
-        step = np.clip(newton, -longest, longest)
-        x, mean = x + step, mean * np.exp(np.clip((molecules - expected) / information, -1, 1))
-        if iteration < _TREND_STEPS:
-            determined = curvature / (curvature + precision)
-            shift = np.clip(expression_trend(x - centre, determined, molecules), -1, 1)
-            centre, x = centre + shift, x + (1 - determined) * shift
-        elif (step**2 * (curvature + precision)).max() < _SETTLED**2:
+        longest[moving[newton * step[moving] < 0]] /= 2
+        step[moving] = np.clip(newton, -longest[moving], longest[moving])
+        x[moving] += step[moving]
+        unsettled = step[moving] ** 2 >= _SETTLED**2 * variance[moving]
+        if not unsettled.any():
             break
-    return x, 1 / (curvature + precision)
+        moving = moving[unsettled]
+        histogram = histogram.of_genes(unsettled)
+        bands = _of_genes(bands, unsettled)
+    return x, variance
+
+
+def _derivatives(
+    histogram: Histogram, bands: Bands, log_dispersion: np.ndarray, mean: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the log-likelihood's slope and curvature in log φ, and the mean after a Newton step of its own."""
+    cells, size, by_band = bands
+    _, gene, count, repeats = histogram
+    r = np.exp(-log_dispersion)
+    odds = size * (mean / r)
+    log_term = _over_bands(cells, np.log1p(odds))
+    q = 1 / (1 + odds)
+    p = odds * q
+    weighted = (by_band + cells * r) * p
+    expected = weighted.sum(0)
+    information = _over_bands(weighted, q)
+    # r times the differences of digamma and r² times those of trigamma, between 1 + r and u + r.
+    at = count + r[gene]
+    first = r * np.bincount(gene, repeats * (digamma(at) - digamma(1 + r)[gene]), len(r))
+    second = r**2 * np.bincount(gene, repeats * (_trigamma(at) - _trigamma(1 + r)[gene]), len(r))
+    slope = np.bincount(gene, repeats * (count - 1), len(r)) - first + r * log_term - expected
+    curvature = np.maximum(information + r * (log_term - 2 * _over_bands(cells, p)) - first - second, 0)
+    return slope, curvature, mean * np.exp(np.clip((by_band.sum(0) - expected) / information, -1, 1))
+
+
+def _over_bands(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Return each gene's weighted sum, without a table of the products."""
+    return np.einsum("bg,bg->g", np.broadcast_to(weights, values.shape), values)
 
 
 def _trigamma(x: np.ndarray) -> np.ndarray:
