@@ -23,12 +23,13 @@ class _Posterior(NamedTuple):
 
 
 def _posterior(kind: str, block: sparse.csr_array, fit: Fit) -> _Posterior:
-    counts, model = block.toarray(), fit.rates() if kind == "denoised" else fit.of_all_counts()
+    counts = block.toarray()
+    model = fit.rates() if kind == "denoised" else fit.of_all_counts()
+    of_rate = model.theta / (1 + model.theta)  # the scale of the Gamma posterior of a count's rate
     if kind == "denoised":
-        capture, odds = fit.capture[:, None], model.theta / (fit.relative_capture[:, None] * fit.mean_capture)
-        scale = odds * (1 - capture) / (1 + odds * capture)
+        scale = of_rate * (1 / fit.capture[:, None] - 1)  # so many molecules are missed for each that is seen
     else:
-        scale = model.theta / (1 + model.theta) / fit.mass[:, None]
+        scale = of_rate / fit.mass[:, None]
     return _Posterior(counts, model.expressed(counts), model.r + counts, scale)
 
 
@@ -49,9 +50,20 @@ def _residuals(block: sparse.csr_array, fit: Fit) -> np.ndarray:
 DENSE: dict[str, Callable[..., np.ndarray]] = {"denoised": _denoised, "fractions": _fractions, "residuals": _residuals}
 
 
+def _variance_of_missed(fit: Fit) -> np.ndarray:
+    """Return the squared coefficient of variation of 1 / ν - 1, where spike-ins measure ν, as a column."""
+    # Near ν = 1 the ratio has no bound, though hardly a molecule is missed.
+    missed = np.maximum(1 - fit.capture, fit.capture_sd)
+    return (fit.capture_sd / (fit.capture * missed))[:, None] ** 2
+
+
 def bounds(kind: str, block: sparse.csr_array, fit: Fit, level: float) -> tuple[np.ndarray, np.ndarray]:
     """Return the central credible interval of `denoised` or `fractions`."""
     posterior = _posterior(kind, block, fit)
+    if kind == "denoised" and fit.spike_capture is not None:
+        # The Gamma with the mean and variance of the product of the rate and the uncertain factor.
+        widening = 1 + _variance_of_missed(fit) * (1 + posterior.shape)
+        posterior = posterior._replace(shape=posterior.shape / widening, scale=posterior.scale * widening)
 
     def quantile(share: float) -> np.ndarray:
         # A structural zero takes the lowest quantiles.
@@ -72,6 +84,9 @@ def draws(kind: str, block: sparse.csr_array, fit: Fit, n_draws: int, rng: np.ra
     rates = rng.gamma(np.nan_to_num(posterior.shape), np.nan_to_num(posterior.scale), size)
     rates *= rng.random(size) < posterior.expressed
     if kind == "denoised":
+        if fit.spike_capture is not None:  # one error of capture is shared by all of a cell's genes
+            variance = _variance_of_missed(fit)
+            rates *= rng.gamma(1 / variance, variance, (*size[:2], 1))
         values = posterior.counts + rng.poisson(rates)
     else:  # the genes that were not asked for enter the Dirichlet as one
         concentration = 1 / np.fmax.reduce(posterior.scale, axis=1, initial=1e-300)

@@ -8,6 +8,7 @@ from .._normalise._reference import depth_floor
 from ._interface import Fit, Labels, Problem
 from ._plan import Plan
 from ._scale import Scale
+from ._spike_ins import SpikeIns, with_spike_ins
 from .factors import Factors
 from .genewise import Genewise
 from .shared import Groups, Mixture, SharedP
@@ -36,7 +37,8 @@ def fit_model(
     """Fit the genes in `statistics.mask`. `totals` are the cells' depths, with any genes that have been dropped."""
     floor = depth_floor(totals)
     real = totals >= floor
-    mean_capture = scale.known_mean(statistics, totals, real)
+    spikes = None if scale.spike_ins is None else SpikeIns.count(statistics, scale.spike_ins, totals)
+    mean_capture = scale.known_mean(spikes, totals, real)
     model = model_for(plan)
     with messages.progress() as bar, serial_blas():
         history = model.new_history(plan.svi, bar.update, rng)
@@ -47,7 +49,7 @@ def fit_model(
         as_fitted = plan.priors.capture or not plan.variable_capture
         mean_capture = unit if as_fitted else scale.assumed_mean(fit.relative_capture / unit)
     molecules = statistics.histogram.gene_sums(len(statistics.mask))
-    return fit.rescaled(unit, mean_capture).changed(
+    fit = fit.rescaled(unit, mean_capture).changed(
         share=np.where(statistics.mask, molecules / totals.sum(), np.nan),
         capture_scale=scale.kind,
         depth_floor=floor,
@@ -56,3 +58,4 @@ def fit_model(
         converged=bool(history.converged),
         params=plan.as_params(),
     )
+    return fit if spikes is None else with_spike_ins(fit, spikes, totals, real)

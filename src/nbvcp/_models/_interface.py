@@ -92,8 +92,13 @@ class StandIns(NamedTuple):
 class Fit(Record, ABC):
     """A fitted model as plain arrays, which are the fields that are stored. Features outside the fit are NaN."""
 
-    relative_capture: np.ndarray = stored("obs")  # 1 in the average cell, and never capped
+    relative_capture: np.ndarray = stored("obs")  # from depth, so with size; 1 in the average cell, and never capped
     capture_sd: np.ndarray = stored("obs")
+    # Spike-ins measure capture apart from size. The counts' distributions still rest on `relative_capture`.
+    spike_capture: np.ndarray | None = private("obs", optional=True)
+    depth_cv: np.ndarray | None = private("obs", optional=True)  # `capture_cv`, once `capture_sd` is the spike-ins'
+    molecules: np.ndarray | None = stored("obs", optional=True)
+    spike_trend: dict[str, float] | None = stored("uns", optional=True)
     mass: np.ndarray = private("obs")  # the sum over all genes of the cell's expected rates, given its counts
     r: np.ndarray = stored("var")
     r_sd: np.ndarray = stored("var")
@@ -186,17 +191,24 @@ class Fit(Record, ABC):
 
     def marginals(self) -> Iterator[Marginal]:
         """Yield the posterior of each cell's capture. Models add their own parameters."""
-        if (prior := self.prior_of_capture()) is not None:
-            for cell, shapes in enumerate(zip(*capture_beta(self.capture, self.capture_cv), strict=True)):
-                yield Marginal("capture", {"": stats.beta(*shapes)}, prior.pdf, cell=cell)
+        prior = self.prior_of_capture()
+        if prior is not None or self.spike_capture is not None:
+            for cell, shapes in enumerate(zip(*self._capture_shapes(), strict=True)):
+                yield Marginal("capture", {"": stats.beta(*shapes)}, None if prior is None else prior.pdf, cell=cell)
 
     @reported("obs")
     def capture(self) -> np.ndarray:
+        return self.capture_from_depth if self.spike_capture is None else self.spike_capture
+
+    @property
+    def capture_from_depth(self) -> np.ndarray:
+        """What capture would be if all cells had the same size."""
         return np.minimum(self.relative_capture * self.mean_capture, 1)
 
     @property
     def capture_cv(self) -> np.ndarray:
-        return self.capture_sd / self.capture
+        """The coefficient of variation of `relative_capture`."""
+        return self.capture_sd / self.capture if self.depth_cv is None else self.depth_cv
 
     @property
     def fitted(self) -> np.ndarray:
@@ -207,10 +219,19 @@ class Fit(Record, ABC):
         return self.distribution(np.arange(len(self.mass))[:, None], np.arange(len(self.r)))
 
     def capture_posterior(self) -> Any:
-        return stats.beta(*capture_beta(self.capture, self.capture_cv))
+        return stats.beta(*self._capture_shapes())
+
+    def _capture_shapes(self) -> tuple[np.ndarray, np.ndarray]:
+        return capture_beta(self.capture, self.capture_sd / self.capture)
+
+    def with_drawn_spike_capture(self, rng: np.random.Generator) -> Self:
+        """Complete one of `draws`, which vary only what the counts' distributions rest on."""
+        return self if self.spike_capture is None else self.changed(spike_capture=rng.beta(*self._capture_shapes()))
 
     def with_capture(self, relative: np.ndarray, cv: Any) -> Self:
-        return self.changed(relative_capture=relative, capture_sd=np.minimum(relative * self.mean_capture, 1) * cv)
+        """Take other cells' capture, as their depth shows it."""
+        sd = np.minimum(relative * self.mean_capture, 1) * cv
+        return self.changed(relative_capture=relative, capture_sd=sd, spike_capture=None, depth_cv=None, molecules=None)
 
     def rescaled(self, unit: float, mean_capture: float) -> Self:
         """Call a relative capture of `unit` 1, and make it `mean_capture`. No count's distribution changes."""

@@ -70,7 +70,7 @@ class Proportional(Fit):
         return {"p": (self.p, {"gene": None} if np.ndim(self.p) else {})} | super().variables()
 
     def prior_of_capture(self) -> Any:
-        if self.capture_prior is None:
+        if self.capture_prior is None or self.spike_capture is not None:
             return None
         return stats.beta(*self.capture_prior, scale=self.mean_capture / self.prior_scale)
 
@@ -91,8 +91,8 @@ class Proportional(Fit):
     def with_drawn_capture(self, rng: np.random.Generator) -> Self:
         if self.capture_prior is None:
             return self
-        drawn = rng.beta(*capture_beta(self.capture, self.capture_cv))
-        return self.changed(relative_capture=self.relative_capture * drawn / self.capture)
+        drawn = rng.beta(*capture_beta(self.capture_from_depth, self.capture_cv))
+        return self.changed(relative_capture=self.relative_capture * drawn / self.capture_from_depth)
 
     def marginal_of_shared_p(self) -> Marginal:
         def prior(p: np.ndarray) -> np.ndarray:  # carried from the scale of the fit to the stored one

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._base._checks import positive
-from .._counts import Statistics, scan
+from ._spike_ins import SpikeIns, checked_capture
 
 _ASSUMED_MEAN = 0.1  # real cells reach ten times the mean depth
 _ASSUMED_DEEPEST = 0.95  # leaves room below 1 for the posterior
@@ -36,21 +36,11 @@ class Scale:
             return "spike-ins"
         return "given" if self.mean_capture or self.molecules_per_cell or self.capture_prior else "assumed"
 
-    def known_mean(self, statistics: Statistics, totals: np.ndarray, real: np.ndarray) -> float | None:
+    def known_mean(self, spikes: SpikeIns | None, totals: np.ndarray, real: np.ndarray) -> float | None:
         """Return the real cells' mean capture, if it is known before the fit."""
         if self.molecules_per_cell is not None:
-            seen, present, name = totals[real].mean(), self.molecules_per_cell, "molecules_per_cell"
-        elif self.spike_ins is not None:
-            spikes = scan(statistics.counts, ~np.isnan(self.spike_ins)).totals
-            seen, present, name = spikes[real].mean(), np.nansum(self.spike_ins), "spike_ins"
-        else:
-            return self.mean_capture
-        if not 0 < seen <= present:
-            raise ValueError(
-                f"`{name}` states {present:,.6g} molecules in a cell, but the mean cell shows {seen:,.6g} of them. "
-                "Capture must be above 0 and at most 1: check the units."
-            )
-        return float(seen / present)
+            return checked_capture(totals[real].mean(), self.molecules_per_cell, "molecules_per_cell")
+        return self.mean_capture if spikes is None else spikes.mean_capture(real)
 
     def assumed_mean(self, relative_capture: np.ndarray) -> float:
         """Return the default mean capture, lowered if the deepest cell needs it."""

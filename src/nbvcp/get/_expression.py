@@ -51,7 +51,8 @@ def expression(
     Returns
     -------
     Cells × genes. With `interval`, the columns have an outer level of `"mean"`, `"lower"` and `"upper"`. With
-    `n_draws`, the rows have an outer level that numbers the draws. Both take the fitted parameters as known.
+    `n_draws`, the rows have an outer level that numbers the draws. Both take the fitted parameters as known,
+    but for a capture that spike-ins have measured.
 
     Examples
     --------

@@ -75,7 +75,7 @@ def posterior(
 
     generator, drawn = np.random.default_rng(rng), {name: [] for name in (*variables, "counts")}  # type: ignore[var-annotated]
     for draw in fit.draws(total_draws, generator):
-        for name, (value, _) in draw.variables().items():
+        for name, (value, _) in draw.with_drawn_spike_capture(generator).variables().items():
             drawn[name].append(value)
         drawn["counts"].append(draw.of_all_counts().draw(generator) if predictive else 0)
     chains = {name: np.reshape(draws, (_CHAINS, n_draws, *np.shape(draws[0]))) for name, draws in drawn.items()}

@@ -22,13 +22,15 @@ def capture(
 ) -> Axes | None:
     """Plot capture against total counts with 95% intervals, and its distribution beside the prior.
 
-    Unless the scale was given or taken from spike-ins, capture is shown relative to the mean cell's.
+    Unless the scale was given or taken from spike-ins, capture is shown relative to the mean cell's. With spike-ins,
+    the plot shows each cell's RNA content against its capture instead.
 
     Parameters
     ----------
     {adata}
     groupby
-        A column of `obs`, such as the sample, whose groups are drawn apart. More than four get a box each.
+        A column of `obs`, such as the sample, whose groups are drawn apart. More than four get a box each
+        (with spike-ins, more than seven).
     {key, ax, show}
 
     Examples
@@ -40,8 +42,10 @@ def capture(
     (fit, depth), labels = read_fit(adata, key), read.group_labels(adata, groupby)
     if not (filled := depth.total > 0).any():
         raise ValueError("There is nothing to plot: all cells are empty.")
-    if len(labels.names) > _MOST_OVERLAID:
-        real = depth.total >= min(fit.depth_floor, depth.total.max())
+    real = depth.total >= min(fit.depth_floor, depth.total.max())
+    if fit.spike_capture is not None and len(labels.names) <= len(style.PALETTE):
+        ax = _draw_content(fit.subset(real), depth.total[real], labels.of(real), ax)
+    elif len(labels.names) > _MOST_OVERLAID:
         ax = _draw_boxes(fit.subset(real), labels.of(real), ax)
         ax.set_ylabel(str(groupby), **style.PLAIN)
     else:
@@ -49,6 +53,25 @@ def capture(
     known = f" (scale: {fit.capture_scale}, mean {fit.mean_capture:.2g})" * (fit.capture_scale != "assumed")
     ax.set_title(f"Capture{known}")
     return style.finish(ax, show)
+
+
+def _draw_content(fit: Fit, totals: np.ndarray, labels: Labels, ax: Axes | None) -> Axes:
+    rows = some(np.arange(len(totals)), _MOST_POINTS)
+    shown = fit.subset(rows)
+    molecules = totals[rows] / shown.capture
+    ax = style.axes(ax)
+    # Content is the total over capture, so an error in capture moves a cell along a diagonal.
+    ends = np.column_stack([*shown.capture_posterior().interval(0.95), np.full(len(rows), np.nan)])
+    path = ends.ravel(), (totals[rows, None] / ends).ravel()
+    ax.plot(*path, color=style.PALE_BLUE, linewidth=0.6, rasterized=True, label="95% interval")
+    for k in range(len(labels.names)):
+        own = labels.codes[rows] == k
+        style.dots(ax, shown.capture[own], molecules[own], style.series_style(k)["color"], among=len(rows))
+    ax.set(xscale="log", yscale="log", xlabel=style.capture_axis(fit)[1], ylabel="RNA content (molecules)")
+    style.plain_log_ticks(ax.xaxis, ax.yaxis)
+    captions = ["95% interval", *(name or "posterior mean" for name in labels.names)]
+    style.legend(ax, ax.lines[-len(captions) :], captions, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
 
 
 def _draw_points(fit: Fit, totals: np.ndarray, labels: Labels, ax: Axes | None) -> Axes:

@@ -91,6 +91,9 @@ def dilution(
     columns = sample.typical(4) if genes is None else sample.chosen(genes)
     fit, counts = sample.fit.subset(genes=columns), sample.counts[:, columns].toarray()
     unit, axis_label = style.capture_axis(fit)
+    if fit.spike_capture is not None:  # counts follow capture and size together
+        unit = fit.mean_capture
+        axis_label = "relative depth (mean cell = 1)"
     capture = fit.relative_capture * fit.mean_capture / unit
     if groupby is None:
         edges = np.quantile(capture, np.linspace(0, 1, whole(n_bins, "n_bins") + 1)[1:-1])

@@ -35,7 +35,7 @@ def finish(
 ) -> AnnData | None:
     """Build the layers, then write everything at once. Further `records` belong to the fit, and go when it does."""
     adata, key = stored.adata, stored.key
-    if capped := np.count_nonzero(fit.relative_capture * fit.mean_capture > 1):
+    if capped := _n_capped(fit):
         messages.warn(
             f"At a mean capture of {fit.mean_capture:.3g}, {capped:,} of {adata.n_obs:,} cells would have a capture "
             "above 1, and are capped at 1. Of the layers, this affects only `denoised`."
@@ -54,6 +54,12 @@ def finish(
     scale = f"mean capture {fit.mean_capture:.3g} ({fit.capture_scale})"
     messages.finished(start, f"{units}, {scale}; added{added}")
     return target if copy else None
+
+
+def _n_capped(fit: Fit) -> int:
+    if fit.spike_capture is not None:
+        return int(np.count_nonzero(fit.spike_capture == 1))
+    return int(np.count_nonzero(fit.relative_capture * fit.mean_capture > 1))
 
 
 def _inputs(fit: Fit) -> list[Key]:

@@ -78,7 +78,8 @@ def nbvcp(
     molecules_per_cell
         The known mean number of molecules in a cell.
     spike_ins
-        A column of `var` with each spike-in's input molecules per cell, and NaN for ordinary genes.
+        A column of `var` with each spike-in's input molecules per cell, and NaN for ordinary genes. Each cell's capture
+        then comes from its own spike-ins, and `denoised` keeps differences of size.
     variable_capture
         If false, all cells have the same capture (the NBDM model), by default 1.
     shared_p
@@ -106,6 +107,8 @@ def nbvcp(
 
     `obs["nbvcp_capture"]`, `obs["nbvcp_capture_sd"]`, `obs["nbvcp_relative_capture"]`
         The posterior of capture.
+    `obs["nbvcp_molecules"]`
+        With `spike_ins`: the cell's RNA content.
     `obs["nbvcp_total"]`, `obs["nbvcp_reference_depth"]`
         What the sparse outputs are made from.
     `var["nbvcp_r"]`, `var["nbvcp_r_sd"]`, `var["nbvcp_dispersion"]`, `var["nbvcp_mean"]`

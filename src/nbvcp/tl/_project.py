@@ -12,13 +12,14 @@ from .._anndata._batches import model_labels, with_current_names
 from .._anndata._depths import LEAST_SHARE, measure
 from .._anndata._locating import counts_layer, matrix_of
 from .._anndata._matching import match_genes
+from .._anndata._spike_ins import query_amounts
 from .._anndata._store import Stored, check_writable, read_fit, read_stored
 from .._base import _messages as messages
 from .._base._checks import Seed
 from .._base._docs import documented
 from .._base._fields import Record
 from .._counts import Statistics, open_counts, scan, serial_blas
-from .._models import Factors, Fit, Labels, Plan
+from .._models import Factors, Fit, Labels, Plan, placed_with_spike_ins
 from .._normalise._depth import MIXED_GENES, Depth, gene_ids, gene_set
 from ._finish import finish
 
@@ -46,6 +47,8 @@ def project(
     Genes are matched by name, in any letter case. Where the query lacks some, each cell's total is scaled up by the share of the
     reference's molecules that those genes hold. Genes that the reference lacks are normalised but not modelled.
     If :func:`~nbvcp.pp.normalize` has written the query's `X`, that is brought to the fit's units too.
+    Under a fit with `spike_ins`, the query's own give its capture. Their amounts come from its column of that name, or
+    else from the reference's.
 
     Parameters
     ----------
@@ -124,6 +127,9 @@ def project(
     depth = depth.changed(gene_seed=np.where(source >= 0, of_fit.gene_seed[source], depth.gene_seed))
     with serial_blas():
         placed = fit.place(statistics, depth.total, groups)
+    if fit.spike_trend is not None:
+        amounts = query_amounts(query, reference, params["spike_ins"], source)
+        placed = placed_with_spike_ins(placed, statistics, amounts, depth.total)
     if placed.digest() != fit.digest():  # with new batches, say, it is no longer the same model
         placed = placed.changed(fit_id=placed.digest())
     records = []
