@@ -13,6 +13,7 @@ SCRIPTS = [
     "embedding",
     "batches",
     "dispersions",
+    "spike_ins",
     "embedding_speed",
     "markers",
     "marker_situations",

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse, stats
 
+from .._math._distribution import CountDistribution
 from .._models import Fit
 
 
@@ -22,12 +23,21 @@ class _Posterior(NamedTuple):
         return self.expressed * self.shape * self.scale
 
 
+def _rates(fit: Fit) -> CountDistribution:
+    rates = fit.rates()
+    if fit.spike_capture is None or fit.params["variable_capture"]:
+        return rates
+    # This model expects the same counts of every cell, but the spike-ins have shown that their captures differ.
+    return rates._replace(theta=rates.theta * (fit.spike_capture / fit.mean_capture)[:, None])
+
+
 def _posterior(kind: str, block: sparse.csr_array, fit: Fit) -> _Posterior:
     counts = block.toarray()
-    model = fit.rates() if kind == "denoised" else fit.of_all_counts()
+    model = _rates(fit) if kind == "denoised" else fit.of_all_counts()
     of_rate = model.theta / (1 + model.theta)  # the scale of the Gamma posterior of a count's rate
     if kind == "denoised":
-        scale = of_rate * (1 / fit.capture[:, None] - 1)  # so many molecules are missed for each that is seen
+        missed_per_seen = 1 / fit.capture[:, None] - 1
+        scale = of_rate * missed_per_seen
     else:
         scale = of_rate / fit.mass[:, None]
     return _Posterior(counts, model.expressed(counts), model.r + counts, scale)

@@ -37,7 +37,7 @@ def fit_model(
     """Fit the genes in `statistics.mask`. `totals` are the cells' depths, with any genes that have been dropped."""
     floor = depth_floor(totals)
     real = totals >= floor
-    spikes = None if scale.spike_ins is None else SpikeIns.count(statistics, scale.spike_ins, totals)
+    spikes = None if scale.spike_ins is None else SpikeIns.scanned(statistics, scale.spike_ins, totals)
     mean_capture = scale.known_mean(spikes, totals, real)
     model = model_for(plan)
     with messages.progress() as bar, serial_blas():

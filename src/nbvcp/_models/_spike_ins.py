@@ -33,7 +33,7 @@ class SpikeIns(NamedTuple):
     log_depth: np.ndarray  # of the other genes; 0 if there are none
 
     @classmethod
-    def count(cls, statistics: Statistics, amounts: np.ndarray, totals: np.ndarray) -> Self:
+    def scanned(cls, statistics: Statistics, amounts: np.ndarray, totals: np.ndarray) -> Self:
         """Make one pass over the spike-ins, which are the features whose `amounts` are not NaN."""
         is_spike = ~np.isnan(amounts)
         seen = scan(statistics.counts, is_spike).totals
@@ -82,12 +82,12 @@ def checked_capture(seen: float, present: float, argument: str) -> float:
 
 def placed_with_spike_ins(fit: AnyFit, statistics: Statistics, amounts: np.ndarray, totals: np.ndarray) -> AnyFit:
     """Measure the capture of cells that have been placed under a fit with spike-ins, if they have some too."""
-    spikes = SpikeIns.count(statistics, amounts, totals)
+    spikes = SpikeIns.scanned(statistics, amounts, totals)
     real = totals >= min(fit.depth_floor, np.median(totals))  # of a shallow query, the deeper half counts
     if not spikes.seen[real].any():
         messages.warn(
             "The query shows none of the reference's spike-ins. Its capture is therefore read from depth, and includes "
-            "the cells' size; `denoised` is for cells of the reference's mean size, and there is no column of molecules."
+            "the cells' size; `denoised` is for cells of the reference's mean size, and no content is written."
         )
         return fit
     spikes.mean_capture(real)  # refuses wrong units
@@ -135,7 +135,7 @@ def _learn_trend(spikes: SpikeIns) -> Trend:
     """Take the most probable line, and the posterior mean of φ, whose mode is often 0 when molecules are few."""
     n_cells = len(spikes.seen)
     molecules = spikes.seen.sum() + 0.5  # Jeffreys' prior, which keeps the level finite
-    level = np.log(molecules / spikes.added.sum())
+    level = min(np.log(molecules / spikes.added.sum()), 0)
     ends = float(spikes.log_depth.min()), float(spikes.log_depth.max())
 
     def trend_at(x: np.ndarray) -> Trend:
@@ -144,7 +144,7 @@ def _learn_trend(spikes: SpikeIns) -> Trend:
     def loss(x: np.ndarray) -> float:
         return -(trend_at(x).log_likelihood(spikes) + _SLOPE_PRIOR.logpdf(x[1]) + x[0] / 2) / n_cells
 
-    bounds = [(None, None), _SLOPE_PRIOR.interval(0.9999), np.log(_SPREADS[[0, -1]])]
+    bounds = [(None, 0), _SLOPE_PRIOR.interval(0.9999), np.log(_SPREADS[[0, -1]])]
     start = [level, _SLOPE_PRIOR.mean(), np.log(_SPREADS).mean()]
     # Nelder and Mead's method takes no differences, which rounding spoils where φ is near 0.
     simplex = np.vstack([start, start + np.eye(3) / 2])

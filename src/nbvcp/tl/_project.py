@@ -128,7 +128,7 @@ def project(
     with serial_blas():
         placed = fit.place(statistics, depth.total, groups)
     if fit.spike_trend is not None:
-        amounts = query_amounts(query, reference, params["spike_ins"], source)
+        amounts = query_amounts(query, reference, fitted.params["spike_ins"], source)
         placed = placed_with_spike_ins(placed, statistics, amounts, depth.total)
     if placed.digest() != fit.digest():  # with new batches, say, it is no longer the same model
         placed = placed.changed(fit_id=placed.digest())
