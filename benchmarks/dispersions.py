@@ -88,10 +88,29 @@ def outside_over_inside(adata, gene, inside, outside):
     return scores
 
 
+def ranking(adata):
+    """Return the noisiest genes by the manual's advice, and the largest bursts of genes that one cell shows."""
+    genes = nv.tl.nbvcp(adata, outputs=(), copy=True).var
+    genes["noise"] = genes["nbvcp_mean"] * genes["nbvcp_dispersion"]
+    alone = np.asarray((adata.X > 0).sum(0)).ravel() == 1
+    chosen = pd.concat([genes.nlargest(10, "noise"), genes[alone].nlargest(2, "nbvcp_mean")])
+    return chosen[["nbvcp_mean", "nbvcp_dispersion", "noise"]]
+
+
+def dot_sizes(adata):
+    """Return the share of CD8 T cells, taken as those that show CD8B, in which each layer shows CD3E."""
+    fit = nv.tl.nbvcp(adata, outputs=["log1p", "resampled_log1p"], copy=True)
+    cells = fit[fit[:, "CD8B"].X.toarray().ravel() > 0, "CD3E"]
+    matrices = {"counts": cells.X} | {name: cells.layers[f"nbvcp_{name}"] for name in ("log1p", "resampled_log1p")}
+    return pd.Series({name: (matrix.toarray() > 0).mean() for name, matrix in matrices.items()})
+
+
 def main():
     data = dict(cell_data_sets(parser(__doc__).parse_args().data))
     rng = np.random.default_rng(0)
     show("The default's dispersions", pd.DataFrame({name: dispersions(adata, rng) for name, adata in data.items()}).T)
+    show("Noisy genes of PBMC 3k", ranking(data["pbmc3k"]))
+    show("CD3E in a dot plot", dot_sizes(data["covid_6samples"]))
     names = "pbmc3k", "baron_pancreas_human1"
     show("Held-out molecules", pd.DataFrame({name: held_out(filtered(data[name]), rng) for name in names}))
     for name in names:

@@ -5,9 +5,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import VARIANTS, dense
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import optimize, sparse, stats
 
 import nbvcp as nv
+from nbvcp._counts import open_counts, scan
+from nbvcp._models._dispersion import own_parameters
 
 
 def maximum_likelihood(counts, size):
@@ -34,6 +38,46 @@ def test_under_the_shared_model_they_are_one_over_r_with_calibrated_intervals():
     assert error[adata.var["nbvcp_mean"] > 0.3].abs().median() < 0.1
     assert error[adata.var["nbvcp_mean"] < 0.03].abs().median() < 0.3  # a few molecules each, steadied by the trend
     assert 0.92 < (error.abs() < 1.96 * adata.var["nbvcp_dispersion_sd"] / adata.var["nbvcp_dispersion"]).mean() < 0.99
+
+
+def own_dispersions(counts):
+    """Estimate them for cells of equal capture."""
+    statistics = scan(open_counts(counts), np.ones(counts.shape[1], dtype=bool), histogram=True)
+    every = np.ones(len(counts), dtype=bool)
+    return own_parameters(statistics, statistics.totals, np.ones(len(counts)), every).dispersion[:, 0]
+
+
+def with_dispersion_of_a_half(seed):
+    return np.random.default_rng(seed).negative_binomial(2, 2 / (2 + np.geomspace(0.01, 20, 100)), (500, 100))
+
+
+@given(gene=st.integers(0, 99), burst=st.integers(30, 100_000), seed=st.integers(0, 100))
+def test_one_cell_makes_no_large_dispersion(gene, burst, seed):
+    counts = with_dispersion_of_a_half(seed)
+    before = own_dispersions(counts)[gene]
+    counts[0, gene] += burst
+    # The cell may about double the pairs of molecules, whose number is proportional to 1 + φ.
+    assert 1 + own_dispersions(counts)[gene] < 3 * (1 + before)
+
+
+def test_a_gene_that_one_cell_or_none_shows_is_taken_to_be_typical():
+    counts = with_dispersion_of_a_half(0)
+    counts[:, :3] = 0
+    counts[0, :2] = 1, 46
+    found = own_dispersions(counts)
+    np.testing.assert_allclose(found[:3], np.median(found[3:]), rtol=0.01)
+
+
+def test_the_marker_of_a_few_cells_keeps_its_dispersion():
+    counts = with_dispersion_of_a_half(0)
+    counts[:, 0] = 0
+    counts[:5, 0] = 40, 60, 50, 70, 45
+    assert own_dispersions(counts)[0] == pytest.approx(maximum_likelihood(counts[:, 0], np.ones(500)), rel=0.25)
+
+
+def test_the_manuals_ranking_finds_markers(pbmc):
+    noisy = (pbmc.var["nbvcp_mean"] * pbmc.var["nbvcp_dispersion"]).nlargest(10)
+    assert {"LYZ", "GNLY"} <= set(noisy.index)
 
 
 def test_groups_get_their_own():

@@ -25,10 +25,10 @@ _TREND_STEPS = 5  # in which the prior's trend moves with the genes
 _MOST_STEPS = 35  # after those; only a flat likelihood needs more than a few
 _LONGEST_STEP = 1.5  # in log φ, beyond which the quadratic approximation fails
 _SETTLED = 0.1  # in posterior deviations; a Newton step this short leaves far less to go
-# A count is never cut below this, since a few molecules in one cell are all that rare genes show of their dispersion,
-# nor below so many deviations above what the deepest cells should show.
-_ALWAYS_KEPT = 3
+# A count is left alone up to what the deepest cells should show, plus so many deviations, plus an ordinary burst.
 _DEVIATIONS_KEPT = 4
+_RARE = 0.1  # a mean count at which chance seldom brings two molecules together
+_UNUSUAL = 1e-3  # the share of rare genes' non-zero counts that are larger than an ordinary burst
 
 
 class Bands(NamedTuple):
@@ -73,18 +73,21 @@ def own_parameters(
 def estimate(histogram: Histogram, bands: Bands) -> Own:
     """Return each gene's mean count, and the mode and deviation of its dispersion."""
     molecules = bands.molecules.sum(0)
-    mean, seen = molecules / np.maximum(bands.cells.sum(0), 1), molecules > 0
-    if not seen.any():
+    mean = molecules / np.maximum(bands.cells.sum(0), 1)
+    showing = np.bincount(histogram.gene, histogram.cells, len(mean))
+    seen = showing > 0
+    known = showing > 1  # variation between cells takes two to show
+    if not known.any():
         return Own(mean, np.ones_like(mean), np.full_like(mean, _WIDEST**0.5))
-    log_dispersion, variance = _solve(*_without_lone_outliers(histogram.of_genes(seen), _of_genes(bands, seen)))
-    # A gene without a molecule is taken to be like the rarest of the others.
-    rarest = molecules[seen] == molecules[seen].min()
-    dispersion = np.exp(spread(log_dispersion, seen, log_dispersion[rarest].mean()))
-    return Own(mean, dispersion, dispersion * np.sqrt(spread(variance, seen, _WIDEST)))
+    solution = _solve(*_without_lone_outliers(histogram.of_genes(seen), _of_genes(bands, seen)))
+    log_dispersion, variance = (values[known[seen]] for values in solution)
+    # The trend rises steeply towards rare genes, and would rank first those that nothing is known of.
+    dispersion = np.exp(spread(log_dispersion, known, np.median(log_dispersion)))
+    return Own(mean, dispersion, dispersion * np.sqrt(spread(variance, known, _WIDEST)))
 
 
 def _without_lone_outliers(histogram: Histogram, bands: Bands) -> tuple[Histogram, Bands]:
-    """Cut each gene's largest count until it holds no more pairs of molecules than all other cells together.
+    """Cut a gene's largest count, if it is unusual, until it holds no more pairs of molecules than all others.
 
     Pairs within a cell are the evidence of dispersion. Every gene must have a molecule.
     """
@@ -94,13 +97,15 @@ def _without_lone_outliers(histogram: Histogram, bands: Bands) -> tuple[Histogra
     molecules = histogram.gene_sums(n_genes)
     other_pairs = histogram.gene_sums(n_genes, power=2) - molecules - largest * (largest - 1)
     matched = 0.5 + np.sqrt(0.25 + np.maximum(other_pairs, 0))  # solves u (u - 1) = other pairs
-    genes = np.flatnonzero(largest > np.maximum(matched, _ALWAYS_KEPT))
+    burst = _ordinary_burst(histogram, molecules < _RARE * bands.cells.sum(0))
+    genes = np.flatnonzero(largest > np.maximum(matched, burst))
 
     cells, size, by_band = _of_genes(bands, genes)
     rate = (molecules - largest)[genes] / (cells * size).sum(0)
     deepest = rate * np.where(cells > 0, size, 0).max(0)
-    explained = _ALWAYS_KEPT + deepest + _DEVIATIONS_KEPT * np.sqrt(deepest)
-    excess = np.maximum(largest[genes] - np.ceil(np.maximum(matched[genes], explained)), 0)
+    explained = burst + deepest + _DEVIATIONS_KEPT * np.sqrt(deepest)
+    kept = np.round(np.maximum(matched[genes], deepest))
+    excess = np.where(largest[genes] > explained, largest[genes] - kept, 0)
     # The histogram does not say which band the cell is in: take the one that has most molecules to spare.
     band = np.where(by_band >= largest[genes], by_band - rate * cells * size, -np.inf).argmax(0)
 
@@ -109,6 +114,14 @@ def _without_lone_outliers(histogram: Histogram, bands: Bands) -> tuple[Histogra
     cut = bands.molecules.astype(float)
     cut[band, genes] -= excess
     return histogram._replace(value=values), bands._replace(molecules=cut)
+
+
+def _ordinary_burst(histogram: Histogram, rare: np.ndarray) -> float:
+    """Return how many molecules of a rare gene one cell can hold, taking the tail of their counts as geometric."""
+    cells = histogram.cells * rare[histogram.gene]
+    # Without rare genes, the pseudo-counts make one molecule in ten bring another.
+    repeating = (cells[histogram.value > 1].sum() + 1) / (cells.sum() + 10)
+    return float(1 + np.log(_UNUSUAL) / np.log(repeating))
 
 
 def _of_genes(bands: Bands, genes: np.ndarray) -> Bands:
