@@ -7,13 +7,14 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from .._analysis._cells import cells_of_samples
 from .._anndata import _reading as read
 from .._anndata._depths import measure
 from .._anndata._locating import counts_layer, homes_of
 from .._anndata._store import read_stored
 from .._base._docs import documented
 from .._counts import Summary, with_values
-from .._normalise._reference import default_reference_depth, depth_floor
+from .._normalise._reference import default_reference_depth
 
 
 @documented
@@ -37,7 +38,8 @@ def summary(
     One row a group, with these columns.
 
     `cells`, `barcodes`
-        How many cells there are, and how many near-empty barcodes, which the other columns leave out.
+        How many cells there are, and how many near-empty barcodes, which the other columns leave out. Each group is
+        judged alone, and shallow rows count as cells unless they are clearly barcodes.
     `median_molecules`, `median_genes`
         The median UMIs and detected genes of a cell. Genes that have been dropped still count in the first only.
     `relative_capture`
@@ -61,10 +63,8 @@ def summary(
         layer = counts_layer(stored, layer)
     statistics, depth, _ = measure(stored, layer, record.genes, records=[record]) if record else measure(stored, layer)
     depth = depth.at(default_reference_depth(depth.total)) if depth.reference is None else depth
-    genes, real = (
-        statistics.reduce(partial(_detected, depth.genes)).cells["genes"],
-        depth.total >= depth_floor(depth.total),
-    )
+    genes = statistics.reduce(partial(_detected, depth.genes)).cells["genes"]
+    real = cells_of_samples(depth.total, codes)
     cells = pd.DataFrame(
         {"total": depth.total, "genes": genes, "reference": depth.reference, "below": depth.total < depth.reference}
     )

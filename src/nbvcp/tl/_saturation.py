@@ -6,15 +6,13 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._analysis._cells import cells_of_samples
 from .._analysis._saturation import LEAST_FACTOR, MOST_FACTOR, mean_genes
 from .._anndata import _reading as read
 from .._anndata._depths import measure
 from .._anndata._locating import counts_layer
 from .._anndata._store import read_stored
 from .._base._docs import documented
-from .._normalise._reference import depth_floor
-
-_FAR_UNDER_THE_FLOOR = 5  # times; empty droplets typically are, and a shallow pilot's cells are not
 
 
 @documented
@@ -24,7 +22,7 @@ def saturation(
     """Predict the mean number of genes detected in a cell, at other multiples of its molecules.
 
     It needs no fit. These are molecules, not reads: more reads of a saturated library bring no more of them.
-    Near-empty barcodes are left out, and only the genes that the object still has are counted.
+    The cells are those of :func:`~nbvcp.get.summary`, and only the genes that the object still has are counted.
 
     Parameters
     ----------
@@ -57,8 +55,8 @@ def saturation(
     stored = read_stored(adata)
     codes, names = read.group_labels(adata, groupby)
     statistics, depth, _ = measure(stored, counts_layer(stored, layer))
-    real = _cells(depth.total)
-    real |= (np.bincount(codes, real) == 0)[codes]  # a group of nothing else is described as it is
+    real = cells_of_samples(depth.total, codes)
+    real |= (np.bincount(codes, real) == 0)[codes]  # a group without a molecule gets zeros
     table = pd.DataFrame(
         {
             "group": np.repeat(names, len(multiples)),
@@ -68,10 +66,3 @@ def saturation(
         }
     )
     return table.drop(columns="group") if groupby is None else table
-
-
-def _cells(totals: np.ndarray) -> np.ndarray:
-    """Mark the rows that count. Leaving out shallow cells would bias a mean, so only clear barcodes are."""
-    floor = depth_floor(totals)
-    below = totals < floor
-    return ~below if below.any() and np.median(totals[below]) * _FAR_UNDER_THE_FLOOR < floor else np.ones_like(below)
