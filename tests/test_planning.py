@@ -34,6 +34,28 @@ def test_the_summary_describes_each_sample_whatever_the_scale():
     assert nv.get.summary(adata[:50])["reference_depth"].to_dict() == {"all": 300}
 
 
+@pytest.mark.parametrize("others_are_raw", [False, True])
+def test_a_failed_sample_is_not_flattered(others_are_raw):
+    rng = np.random.default_rng(0)
+    failed = np.round(rng.lognormal(np.log(46), 0.45, 348)).astype(int)
+    totals = np.r_[failed, np.full(400, 5000), np.full(1000 * others_are_raw, 3)]
+    adata = ad.AnnData(rng.multinomial(totals, np.full(200, 1 / 200)))
+    adata.obs["sample"] = np.where(np.arange(len(totals)) < 348, "failed", "good")
+    table = nv.get.summary(adata, "sample")
+    assert table["cells"].to_dict() == {"failed": 348, "good": 400}
+    assert table["median_molecules"].to_dict() == {"failed": np.median(failed), "good": 5000}
+    assert table.loc["failed", "share_below_reference"] == 1
+    np.testing.assert_allclose(nv.tl.saturation(adata, [1], "sample")["molecules"], [failed.mean(), 5000])
+
+
+@pytest.mark.filterwarnings("ignore:These batches")
+def test_the_verdict_of_a_fit_with_batches_names_the_least_mixed():
+    adata = nv.datasets.simulate(200, 150, n_groups=2, rng=2)
+    adata.obs["sample"] = np.resize(["a", "b"], 200)
+    nv.tl.nbvcp(adata, n_factors=6, batch_key="sample", outputs=())
+    assert "The least mixed is" in nv.get.verdict(adata)
+
+
 @given(st.floats(0.01, 1), st.integers(0, 100))
 def test_fewer_molecules_show_exactly_what_thinning_would(factor, seed):
     counts = np.random.default_rng(seed).negative_binomial(0.3, 0.01, (20, 30))

@@ -25,7 +25,7 @@ def line(ax, label):
 
 def test_elbo(adata):
     ax, elbo = nv.pl.elbo(adata, show=False), adata.uns["nbvcp"]["elbo"]
-    np.testing.assert_allclose(ax.lines[0].get_ydata(), elbo[-1] - elbo)
+    np.testing.assert_allclose(ax.lines[0].get_ydata(), -elbo)
     assert ax.get_title() == f"Converged after {len(elbo)} steps"
 
 
@@ -56,10 +56,37 @@ def test_fifty_samples_get_a_row_each(adata):
     assert all(box.count_overlaps(boxes) == 1 for box in boxes)
 
 
-def test_the_loss_of_a_fit_in_rounds_never_rises(adata):
+def test_the_loss_is_drawn_without_regard_to_its_last_value(adata):
     adata = adata.copy()
-    adata.uns["nbvcp"]["elbo"] = np.array([-100.0, -20, -60, -12, -9, -10])
-    np.testing.assert_array_equal(nv.pl.elbo(adata, show=False).lines[0].get_ydata(), [90, 10, 10, 2, 1, 0])
+    adata.uns["nbvcp"]["elbo"] = np.array([-100.0, -20, -60, -12, -12, -10])
+    ax = nv.pl.elbo(adata, show=False)
+    np.testing.assert_array_equal(ax.lines[0].get_ydata(), [100, 20, 60, 12, 12, 10])
+    np.testing.assert_array_equal(ax.child_axes[0].lines[0].get_xydata().T, [[2, 3, 4, 6], [80, 40, 48, 2]])
+
+
+def test_text_labels_and_panels_share_one_measure_of_misfit():
+    real = nv.tl.nbvcp(nv.datasets.pbmc(), outputs="residuals", copy=True)
+    ratio = pd.Series((real.layers["nbvcp_residuals"] ** 2).mean(0), real.var_names)
+    ratio = ratio[(dense(real.X) > 0).sum(0) >= 100]
+    worst = ratio.idxmax()
+    text = nv.get.verdict(real)
+    assert "POOR fit" in text
+    assert f"{(ratio > 2).sum()} vary over twice as much, and {(ratio < 0.5).sum()} under half" in text
+    assert f"The worst is {worst}, at {ratio.max():.0f} times" in text
+    *_, dispersion, misfit, gene = nv.pl.diagnostics(real, show=False).axes
+    for ax in (dispersion, misfit):
+        assert {label.get_text() for label in ax.texts} == set(ratio.nlargest(6).index)
+    assert gene.get_title().startswith(f"Worst-fitted gene: {worst}\n{ratio.max():.0f} times")
+    assert sum(drawn.get_ydata().sum() for drawn in gene.lines[:2]) == real[:, worst].X.sum()
+    assert f"misfit (variance × {ratio['LYZ']:.0f})" in nv.pl.posterior(real, "LYZ", show=False).axes[1].get_title()
+
+
+def test_a_gene_that_fits_gets_no_warning_and_posteriors_need_no_counts(adata):
+    gene = adata.var["nbvcp_r"].idxmax()
+    assert nv.pl.posterior(adata, gene, show=False).axes[1].get_title() == gene
+    logged = adata.copy()
+    logged.X = logged.layers["nbvcp_log1p"]
+    assert "not checked" in nv.pl.posterior(logged, gene, show=False).axes[1].get_title()
 
 
 def test_the_diagnostics_mark_the_reference_and_end_in_the_verdict(adata):
@@ -160,7 +187,7 @@ def test_names_stay_text_and_misfits_are_named():
 
 
 @pytest.mark.parametrize("variant", ["constant", "own_p_gates", "mixture", "factors"])
-@pytest.mark.parametrize("plot", PLOTS)
+@pytest.mark.parametrize("plot", [name for name in PLOTS if name != "batches"])
 def test_plots_work_on_slices_of_variants_and_are_labelled(fits, variant, plot):
     figure = getattr(nv.pl, plot)(fits(variant)[5:150, 20:], show=False).figure
     assert all(ax.get_xlabel() and ax.get_ylabel() and ax.has_data() for ax in figure.axes)

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._analysis._goodness import Goodness, goodness
+from .._analysis._goodness import goodness
 from .._counts import open_counts, rounded_up, with_values
 from .._math._components import explained_by_depth, principal_components
 from .._models import Factors
@@ -17,7 +17,6 @@ from .._normalise._layers import rescaled
 from . import _reading as read
 from ._batches import with_current_names
 from ._depths import fitted_counts
-from ._schema import fields_of
 from ._store import read_stored
 
 MOST_PANELS = 48
@@ -25,11 +24,22 @@ MOST_CELLS, _CELLS_FOR_COMPONENTS = 20_000, 5000
 MISFIT_FOLD = 2  # a variance that is off by less hardly matters, however significant
 _WELL_MEASURED = 100  # cells that show a gene; its variance is then known to about a fifth
 _LEAST_JUDGED = 20  # genes, however shallow the data
+_LEAST_SHOWING = 20  # cells; with fewer, a gene's variance means nothing
 
 
 def some(rows: np.ndarray, most: int) -> np.ndarray:
     """Return at most `most` of the rows, in order, and the same ones each time."""
     return np.sort(np.random.default_rng(0).choice(rows, most, replace=False)) if len(rows) > most else rows
+
+
+def is_far_off(ratio: pd.Series) -> pd.Series:
+    """Tell which variances, as multiples of the model's, count as a misfit."""
+    return (ratio > MISFIT_FOLD) | (ratio < 1 / MISFIT_FOLD)
+
+
+def times(ratio: float) -> str:
+    """Write such a multiple, in the same way wherever it is shown."""
+    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}" if ratio < 1 else f"{ratio:.1f}"
 
 
 @dataclass
@@ -76,18 +86,27 @@ class CellSample:
         return pd.DataFrame(result.columns("var").named | (result.moments or {}))
 
     @cached_property
-    def misfits(self) -> pd.DataFrame:
-        """The goodness of fit that was stored, which covers all cells, or else the sample's."""
-        fields, _ = fields_of(self.stored.entry, Goodness)
-        stored = Goodness(**fields).columns("var").named
-        return pd.DataFrame(stored) if {"misfit", "misfit_fdr"} <= stored.keys() else self.goodness
-
-    @cached_property
     def well_measured(self) -> pd.DataFrame:
         """The sample's goodness of fit, for the genes whose variance it can judge."""
         table = self.goodness.dropna(subset="residual_variance")
         showing = (1 - table["zeros_observed"]) * len(self.rows)
         return table[showing >= min(_WELL_MEASURED, showing.nlargest(_LEAST_JUDGED).min())]
+
+    @property
+    def too_sparse(self) -> bool:
+        """Whether even the best-measured genes' variances mean nothing."""
+        return bool((1 - self.well_measured["zeros_observed"].max()) * len(self.rows) < _LEAST_SHOWING)
+
+    @cached_property
+    def misfits(self) -> pd.Series:
+        """The variance over the model's, of the well-measured genes in which that is far from 1, the worst first.
+
+        Every text, label and panel that speaks of misfit takes it from here.
+        """
+        ratio = self.well_measured["residual_variance"]
+        return ratio[is_far_off(ratio) & (not self.too_sparse)].sort_values(
+            key=lambda x: np.maximum(x, 1 / x), ascending=False
+        )
 
     @cached_property
     def depth_in_components(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
@@ -110,9 +129,8 @@ class CellSample:
         return order[: max(np.count_nonzero(self.fit.share > 0), 1)]
 
     def worst(self, n: int) -> np.ndarray:
-        """Return the positions of up to `n` genes that misfit significantly, the worst first."""
-        table = self.misfits
-        return table[table["misfit_fdr"] < 0.05].nlargest(n, "misfit").index.to_numpy()
+        """Return the positions of up to `n` genes that misfit, the worst first."""
+        return self.misfits.index.to_numpy()[:n]
 
     def typical(self, n: int) -> np.ndarray:
         """Return the positions of `n` genes that span the well-measured range of expression."""

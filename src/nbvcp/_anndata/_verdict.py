@@ -10,13 +10,13 @@ from .._integration import remarks
 from .._models import Plan
 from .._normalise._reference import FAR_BELOW, NOTABLE_SHARE, UNBIASED_RATIO, default_reference_depth
 from ._reading import gene_expression
-from ._sample import MISFIT_FOLD, CellSample
+from ._sample import CellSample, times
 from ._store import DEFAULT_KEY
 
 _KEPT_ARGUMENTS = ("layer", "mask_var", "reference_depth", "mean_capture", "molecules_per_cell", "spike_ins", "rng")
-_LEAST_CELLS_SHOWING = 20  # a gene, for its variance to mean anything
 _TOO_SHALLOW = 10  # UMIs in the median cell
 _NOTABLE_MISFIT = 0.03  # of the well-measured genes; cell types' markers alone are more
+_POOR_FIT = 0.1  # likewise; more than markers account for
 
 
 def verdict(sample: CellSample) -> list[str]:
@@ -37,49 +37,65 @@ def _short_share(sample: CellSample) -> float:
     return float(np.mean(sample.depth.ratio > UNBIASED_RATIO))
 
 
+def _percent(share: float) -> str:
+    """Write a share without rounding a few to none, or most to all."""
+    if 0 < share < 0.001:
+        return "under 0.1%"
+    if 0.999 < share < 1:
+        return "over 99.9%"
+    return f"{share:.1%}" if 0 < share < 0.1 or 0.9 < share < 1 else f"{share:.0%}"
+
+
 def _depth(sample: CellSample) -> str:
-    reference, short = sample.depth.reference[0], _short_share(sample)
-    kept = min(reference / np.median(sample.depth.total), 1)
-    removed = (
-        f"NOT removed for {short:.0%} of the cells"
-        if short > NOTABLE_SHARE
-        else f"Removed for {1 - short:.1%} of the cells"
-    )
-    cost = ", which blurs close cell types in them" if kept * FAR_BELOW < 1 else ""
+    """Give what was measured first, and then what follows from the cells' totals alone."""
     shares = ", ".join(
         f"{np.average(r2, weights=variance + 1e-12):.0%} for {name}"
         for name, (r2, variance) in sample.depth_in_components.items()
     )
+    reference = sample.depth.reference[0]
+    kept = min(reference / np.median(sample.depth.total), 1)
+    cost = ", which blurs close cell types in them" if kept * FAR_BELOW < 1 else ""
+    short = _short_share(sample)
+    reach = "No cell has under half of that, where log counts would come out too low"
+    if short > NOTABLE_SHARE:
+        reach = f"{_percent(short)} of the cells have under half of that, so depth is NOT removed from their log counts"
+    elif short:
+        reach = f"Log counts come out too low in cells with under half of that, which are {_percent(short)} of all"
     return (
-        f"Depth: {removed}. The layers are at {reference:,.0f} UMIs, {kept:.0%} of the median cell's{cost}. Of the "
-        f"leading components' variance, depth explains {shares}; cell types that differ in depth count in this too."
+        f"Depth: Of the leading components' variance, it explains {shares}; cell types that differ in depth count in "
+        f"this too. The layers are at {reference:,.0f} UMIs, {_percent(kept)} of the median cell's{cost}. {reach}."
     )
 
 
-def _misfit_shares(sample: CellSample) -> tuple[float, float]:
-    """Return the shares of the well-measured genes that vary far more, and far less, than the model expects."""
-    size = sample.well_measured["residual_variance"]
-    return float((size > MISFIT_FOLD).mean()), float((size < 1 / MISFIT_FOLD).mean())
+def _misfit_share(sample: CellSample) -> float:
+    return len(sample.misfits) / max(len(sample.well_measured), 1)
 
 
 def _model(sample: CellSample) -> str:
-    (more, less), table = _misfit_shares(sample), sample.well_measured
-    if (showing := (1 - table["zeros_observed"].max()) * len(sample.rows)) < _LEAST_CELLS_SHOWING:
-        return (
-            f"Model: The data are too sparse to judge it: some of the top genes are seen in only {showing:.0f} cells."
-        )
+    if sample.too_sparse:
+        return "Model: The data are too sparse to judge it: even the top genes are seen in few cells."
+    ratios = sample.well_measured["residual_variance"]
+    misfits = sample.misfits
+    share = _misfit_share(sample)
+    grade = "a good fit" if share < _NOTABLE_MISFIT else "a fair fit" if share < _POOR_FIT else "a POOR fit"
     found = (
-        f"Model: Of {len(table):,} well-measured genes, the median varies {table['residual_variance'].median():.2f} "
-        f"times as much as expected; {more:.0%} vary over twice as much, and {less:.0%} under half."
+        f"Model: This is {grade}. Of {len(ratios):,} well-measured genes, the median varies {ratios.median():.2f} "
+        "times as much as expected"
     )
-    if more + less < _NOTABLE_MISFIT:
-        return f"{found} That is a good fit."
-    return f"{found} Misfit matters for denoised values and residuals, and not for log counts, clusters or markers."
+    if misfits.empty:
+        return f"{found}, and none over twice or under half as much."
+    more = np.count_nonzero(misfits > 1)
+    (worst,) = sample.names(sample.worst(1))
+    return (
+        f"{found}; {len(misfits):,} ({_percent(share)}) misfit: {more:,} vary over twice as much, and "
+        f"{len(misfits) - more:,} under half. The worst is {worst}, at {times(misfits.iloc[0])} times. Do not trust "
+        "such genes' posteriors or fractions. Log counts and markers do not rest on the fit."
+    )
 
 
 def _batches(sample: CellSample) -> list[str]:
     """Return a paragraph on the batches, if there are several."""
-    if not sample.has_factors or sample.factors.batch is None or sample.factors.batch.nunique() < 2:
+    if not sample.has_factors or sample.factors.batch is None or len(sample.factors.batch.unique()) < 2:
         return []
     report = batch_report(sample.factors)
     before, after = (values[report.codes].mean() for values in (report.mixing_before, report.mixing_after))
@@ -111,7 +127,7 @@ def _advice(sample: CellSample) -> str:
     if sample.has_factors:
         return f'Cluster on the embedding: sc.pp.neighbors(adata, use_rep="X_{sample.key}")'
     blurred = sample.depth.reference[0] * FAR_BELOW < np.median(sample.depth.total)
-    if blurred or sum(_misfit_shares(sample)) >= _NOTABLE_MISFIT or sample.stored.x_units:
+    if blurred or _misfit_share(sample) >= _NOTABLE_MISFIT or sample.stored.x_units:
         caveat = ", which take no priors" if _options(Priors, fit.params["priors"]) else ""
         return f"To find cell types and states, fit factors{caveat}: {_call(sample, {'n_factors': '30'})}"
     same = {"layer": fit.params.get("layer"), "key_added": None if sample.key == DEFAULT_KEY else sample.key}

@@ -9,7 +9,7 @@ from .._base._docs import documented
 
 @documented
 def verdict(adata: AnnData, *, layer: str | None = None, key: str = "nbvcp") -> str:
-    """Say whether depth was removed, whether the fit converged, where the model fails, and what to call next.
+    """Say how much depth is left, whether the fit converged, where the model fails, and what to call next.
 
     This is the text under :func:`~nbvcp.pl.diagnostics`. It is meant for reading, and its wording may change.
 

@@ -9,9 +9,8 @@ from .._anndata._sample import CellSample
 from .._anndata._verdict import verdict
 from .._base._docs import documented
 from . import _style as style
-from ._counts import draw_ppc
 from ._depth import draw_depth_effect, draw_totals
-from ._genes import draw_dispersion, draw_misfit
+from ._genes import draw_dispersion, draw_misfit, draw_worst_gene
 from ._inference import draw_elbo
 
 _LINE_LENGTH = 165  # characters that fit under three panels
@@ -21,10 +20,11 @@ _LINE_LENGTH = 165  # characters that fit under three panels
 def diagnostics(
     adata: AnnData, *, layer: str | None = None, key: str = "nbvcp", show: bool | None = None
 ) -> Figure | None:
-    """Plot on one page whether depth was removed, whether the fit converged, and where the model fails.
+    """Plot on one page how much depth is left, whether the fit converged, and where the model fails.
 
     The top row has the cells' totals, :func:`depth_effect` and :func:`elbo`. The bottom row has :func:`dispersion`, the
-    size of each gene's misfit, and :func:`ppc` of the worst-fitted gene. Below them is :func:`~nbvcp.get.verdict`.
+    size of each gene's misfit, and the worst-fitted gene's counts against the model's. Below them is
+    :func:`~nbvcp.get.verdict`. Throughout, misfit is a gene's variance as a multiple of the model's.
 
     Parameters
     ----------
@@ -37,15 +37,14 @@ def diagnostics(
     >>> figure = nv.pl.diagnostics(adata, show=False)
     """
     sample = CellSample(adata, key, layer)
-    paragraphs, worst = verdict(sample), sample.worst(1)  # any error comes before a figure is opened
+    paragraphs = verdict(sample)  # any error comes before a figure is opened
     figure, axes = style.panels(6, 3, (4.3, 4.2))
     draw_totals(sample, axes[0])
     draw_depth_effect(sample, axes[1])
     draw_elbo(sample.fit, axes[2])
     draw_dispersion(sample, axes[3])
     draw_misfit(sample, axes[4])
-    draw_ppc(sample, worst if len(worst) else sample.typical(1), axes[5:])
-    axes[5].set_title(f"{'Worst-fitted' if len(worst) else 'Top'} gene: {axes[5].get_title()}", **style.PLAIN)
+    draw_worst_gene(sample, axes[5])
     figure.suptitle(f"{adata.n_obs:,} cells{style.parent_note(adata, sample.fit)}")
     text = "\n".join(
         fill(paragraph, _LINE_LENGTH, subsequent_indent="      ", break_on_hyphens=False) for paragraph in paragraphs

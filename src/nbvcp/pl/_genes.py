@@ -5,10 +5,13 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._anndata._sample import MISFIT_FOLD, CellSample
+from .._anndata._sample import MISFIT_FOLD, CellSample, times
 from .._base._docs import documented
 from .._models import Fit
 from . import _style as style
+
+_FAR_OFF = 4  # standard deviations; counts are skewed, so many pass 3 under the model too
+_ROOM_FOR_LEGEND = 5  # times the highest point
 
 
 @documented
@@ -29,7 +32,7 @@ def dispersion(
     ----------
     {adata}
     n_named
-        The most genes to name, of those that misfit significantly.
+        The most genes to name, of those that vary over twice or under half as much as the model expects.
     {layer, key, ax, show}
 
     Examples
@@ -92,7 +95,7 @@ def draw_dispersion(sample: CellSample, ax: Axes | None, n_named: int = 6) -> Ax
     if not np.allclose(shown.dispersion * shown.r, 1):
         _draw_model_dispersion(shown, ax)
     ax.set(xscale="log", yscale="log", xlabel="mean count", ylabel="dispersion", title="Dispersion")
-    style.name_points(ax, sample.names(worst), fit.mean[worst], fit.dispersion[worst])
+    style.name_points(ax, sample.names(worst), fit.mean[worst], fit.dispersion[worst], highest=0.72)  # below the legend
     style.legend(ax, loc="upper right")
     return ax
 
@@ -116,11 +119,36 @@ def draw_misfit(sample: CellSample, ax: Axes) -> None:
         yscale="log",
         xlabel="mean count",
         ylabel="variance / the model's",
-        title="Size of misfit (band: twofold)",
+        title=f"Misfit: {len(sample.misfits):,} of {len(table):,} genes outside the band",
     )
-    named = table[table["residual_variance"] > MISFIT_FOLD].nlargest(6, "residual_variance")
+    named = table.loc[sample.worst(6)]
     style.name_points(ax, sample.names(named.index), *named[["mean_observed", "residual_variance"]].to_numpy().T)
     style.plain_log_ticks(ax.yaxis)
+
+
+def draw_worst_gene(sample: CellSample, ax: Axes) -> None:
+    """Draw each cell's count against the model's mean for it, for the worst-fitted gene or else the top one.
+
+    Misfit is measured cell by cell, so a histogram of all cells, as in `ppc`, can hide it.
+    """
+    misfits = not sample.misfits.empty
+    gene = sample.worst(1) if misfits else sample.typical(1)
+    model = sample.fit.subset(genes=gene).of_all_counts()
+    counts = sample.counts[:, gene].toarray().ravel()
+    mean = model.mean.ravel()
+    far = (counts - mean) ** 2 > _FAR_OFF**2 * model.variance.ravel()
+    style.dots(ax, mean[~far], counts[~far], style.GREY, "cells")
+    style.dots(ax, mean[far], counts[far], style.VERMILION, f"over {_FAR_OFF} deviations off")
+    line = np.geomspace(mean.min(), mean.max(), 100)
+    ax.plot(line, line, color=style.BLUE, label="the model's mean")
+    ax.set_yscale("symlog", linthresh=1, linscale=0.4)
+    ax.set(xscale="log", xlabel="expected count", ylabel="observed count")
+    ax.set_ylim(-0.3, _ROOM_FOR_LEGEND * max(counts.max(), mean.max(), 1))
+    style.plain_log_ticks(ax.xaxis)
+    style.legend(ax, loc="upper left", fontsize="x-small")
+    ratio = times(sample.goodness["residual_variance"][gene[0]])
+    title = f"{'Worst-fitted' if misfits else 'Top'} gene: {sample.names(gene)[0]}\n{ratio} times the model's variance"
+    ax.set_title(title, **style.PLAIN)
 
 
 def draw_mean_variance(sample: CellSample, ax: Axes | None) -> Axes:

@@ -11,18 +11,21 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from .._anndata import _reading as read
-from .._anndata._sample import MOST_PANELS, CellSample
+from .._anndata._sample import MOST_PANELS, CellSample, is_far_off, times
 from .._anndata._store import read_fit
 from .._base._docs import documented
 from .._models import Fit
 from . import _style as style
 
+_MOST_MARKED = 100  # steps; more markers merge into a band
+_FDR = 0.05
+
 
 @documented
 def elbo(adata: AnnData, *, key: str = "nbvcp", ax: Axes | None = None, show: bool | None = None) -> Axes | None:
-    """Plot the loss by step, as its distance from the final loss, and say whether the fit converged.
+    """Plot the loss by step, and say whether the fit converged.
 
-    Some models are fitted in rounds, each of which can start further off. The line then follows the closest so far.
+    The inset shows how much each step changed it. Some models are fitted in rounds, each of which can start higher.
 
     Parameters
     ----------
@@ -45,12 +48,14 @@ def posterior(
     genes: read.Selection = None,
     cells: read.Selection = None,
     *,
+    layer: str | None = None,
     key: str = "nbvcp",
     show: bool | None = None,
 ) -> Figure | None:
     """Plot the prior and posterior densities of `p`, of genes' `r` (and gates), and of cells' capture.
 
-    Each density is scaled to its highest point in view, since the priors are far wider than the posteriors.
+    Each density is scaled to its highest point in view, since the priors are far wider than the posteriors. A posterior
+    takes the model as true, so the title says where a gene's counts contradict it.
 
     Parameters
     ----------
@@ -59,7 +64,7 @@ def posterior(
         By default three, from high to modest expression.
     cells
         By default the shallowest and the deepest above the depth floor.
-    {key, show}
+    {layer, key, show}
 
     Examples
     --------
@@ -67,14 +72,16 @@ def posterior(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> figure = nv.pl.posterior(adata, ["LYZ"], show=False)
     """
-    sample = CellSample(adata, key)
+    sample = CellSample(adata, key, layer)
     columns = sample.typical(3) if genes is None else sample.chosen(genes)
     rows = read.positions(adata, "obs", cells)
     if cells is None:
         rows = np.unique(sample.rows[[sample.depth.total.argmin(), sample.depth.total.argmax()]])
     if len(rows) > MOST_PANELS:
         raise ValueError(f"{len(rows)} cells are too many to draw; choose at most {MOST_PANELS}.")
-    gene_names, cell_names = sample.names(columns), read.names(adata, "obs")[rows]
+    gene_names = sample.names(columns)
+    cell_names = read.names(adata, "obs")[rows]
+    notes = _notes_on_misfit(sample, columns)
     marginals = list(sample.whole_fit.subset(rows, columns).marginals())
     axes_of = {"capture": style.capture_axis(sample.fit)}
     if sample.fit.capture_scale == "assumed":
@@ -86,6 +93,8 @@ def posterior(
         ax.set(xlabel=axis_label, ylabel="relative density")
         title = gene_names[gene] if gene is not None else "all genes" if cell is None else cell_names[cell]
         ax.set_title(title, **style.PLAIN)
+        if gene is not None and notes[gene]:
+            ax.set_title(title + notes[gene], color=style.VERMILION, fontsize="medium", **style.PLAIN)
     style.legend(axes[0], loc="upper center", ncols=2)
     for ax, marginal in zip(axes, marginals, strict=True):
         if len(groups := list(marginal.posteriors)) > 1:
@@ -137,18 +146,41 @@ def compare(table: pd.DataFrame, *, ax: Axes | None = None, show: bool | None = 
 
 def draw_elbo(fit: Fit, ax: Axes | None) -> Axes:
     """Draw :func:`elbo`."""
-    ax, distance = style.axes(ax), np.abs(fit.elbo[-1] - fit.elbo)
-    steps, closest = np.arange(1, len(distance) + 1), np.minimum.accumulate(distance)
-    ax.plot(steps, closest, marker="." if len(steps) < 100 else "", color=style.BLUE, label="closest so far")
-    if (further := distance > closest).any():
-        style.dots(ax, steps[further], distance[further], style.SKY, "other steps")
-        style.legend(ax, loc="upper right", markerscale=1)
-    linear = 1 if distance.max() > 1e6 else 0.1  # nats, below which the axis is linear
-    ax.set_yscale("symlog", linthresh=linear)
+    ax = style.axes(ax)
+    loss = -fit.elbo
+    steps = np.arange(1, len(loss) + 1)
+    ax.plot(steps, loss, marker="." if len(steps) < _MOST_MARKED else "", color=style.BLUE)
     title = f"{'Converged' if fit.converged else 'Not converged'} after {len(steps):,} steps"
-    ax.set(xlabel="step", ylabel="distance from the final loss (nats)", title=title, ylim=(-linear / 3, None))
+    ax.set(xlabel="step", ylabel="loss (nats)", title=title)
     ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    ax.yaxis.set_major_formatter("{x:,.10g}")
+
+    # The first steps dwarf the last, which show only on a logarithmic scale. A step that was undone changes nothing.
+    change = np.abs(np.diff(loss))
+    if change.any():
+        inset = ax.inset_axes((0.55, 0.55, 0.42, 0.35), xlim=ax.get_xlim(), yscale="log")
+        style.dots(inset, steps[1:][change > 0], change[change > 0], style.BLUE)
+        inset.set_title("change in each step", fontsize="x-small", pad=3)
+        inset.tick_params(which="both", labelsize="x-small")
+        inset.xaxis.set_major_locator(MaxNLocator(4, integer=True))
     return ax
+
+
+def _notes_on_misfit(sample: CellSample, columns: np.ndarray) -> list[str]:
+    """Return a line for each gene's title, which is empty if the model describes the gene."""
+    try:
+        table = sample.goodness.loc[columns]
+    except ValueError:
+        if sample.layer is not None:
+            raise
+        return ["\nfit not checked: no counts"] * len(columns)  # the posteriors themselves need none
+    ratio = table["residual_variance"]
+    # The ratio of a gene that few cells show may be off by chance.
+    sure = table.index.isin(sample.misfits.index) | (table["misfit_fdr"] < _FDR)
+    return [
+        f"\nmisfit (variance × {times(value)}): do not trust" if misfits else ""
+        for value, misfits in zip(ratio, is_far_off(ratio) & sure, strict=True)
+    ]
 
 
 def _draw_densities(

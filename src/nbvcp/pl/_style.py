@@ -97,12 +97,12 @@ def plain_log_ticks(*log_axes: Axis) -> None:
         decades = np.ptp(np.log10(axis.get_view_interval()))
         subs = (1,) if decades > 2 else (1, 2, 5) if decades > 0.9 else (1, 1.5, 2, 3, 5, 7)
         axis.set_major_locator(LogLocator(subs=subs) if decades > 0.4 else MaxNLocator(4))
-        axis.set_major_formatter("{x:,.6g}")
+        axis.set_major_formatter("{x:,.10g}")
         axis.set_minor_formatter(NullFormatter())
 
 
-def name_points(ax: Axes, names: Sequence[str], x: np.ndarray, y: np.ndarray) -> None:
-    """Name points from a column at the right edge, where the labels cannot collide."""
+def name_points(ax: Axes, names: Sequence[str], x: np.ndarray, y: np.ndarray, *, highest: float = 0.95) -> None:
+    """Name points from a column at the right edge, where the labels cannot collide, up to this share of the height."""
     if not len(names):
         return
     ax.plot(x, y, "o", markersize=4, markerfacecolor="none", color=VERMILION)
@@ -110,7 +110,7 @@ def name_points(ax: Axes, names: Sequence[str], x: np.ndarray, y: np.ndarray) ->
     ax.set_xlim(low, high * (high / low) ** 0.35)
     heights = ax.transLimits.transform(ax.transScale.transform(np.column_stack([x, y])))[:, 1]
     order = np.argsort(-heights)
-    top = np.clip(np.median(heights) + 0.035 * len(order), 0.07 * len(order), 0.95)
+    top = np.clip(np.median(heights) + 0.035 * len(order), 0.07 * len(order), highest)
     line = {"arrowstyle": "-", "color": VERMILION, "linewidth": 0.5, "shrinkA": 0, "relpos": (0, 0.5)}
     for rank, i in enumerate(order):
         place: dict[str, Any] = {
