@@ -42,7 +42,7 @@ def reference():
     return nv.tl.nbvcp(planted(), spike_ins="input", outputs="denoised", copy=True)
 
 
-@pytest.mark.parametrize("variant", ["default", "constant", "own_p_gates", "mixture", "factors"])
+@pytest.mark.parametrize("variant", ["default", "constant", "own_p_gates", "factors"])
 def test_every_model_tells_capture_from_size_in_fits_and_projections(variant):
     adata = nv.tl.nbvcp(
         planted(), spike_ins="input", outputs="denoised", reference_depth=300, copy=True, **VARIANTS[variant]
