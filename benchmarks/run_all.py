@@ -15,6 +15,7 @@ SCRIPTS = [
     "transfer",
     "denoising",
     "dispersions",
+    "spike_ins",
     "embedding_speed",
     "markers",
     "marker_situations",
