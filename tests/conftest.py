@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 import scanpy as sc
 from helpers import VARIANTS
@@ -35,7 +37,9 @@ def fits():
     def get(name):
         if name not in done:
             adata = nv.datasets.simulate(200, 150, n_groups=2, rng=2)
-            nv.tl.nbvcp(adata, outputs=OUTPUTS, **VARIANTS[name])
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "No factor rises")  # the groups are too faint for so few cells
+                nv.tl.nbvcp(adata, outputs=OUTPUTS, **VARIANTS[name])
             done[name] = adata
         return done[name].copy()
 

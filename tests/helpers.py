@@ -5,6 +5,7 @@ from scipy import sparse
 
 FEW_GENES = pytest.mark.filterwarnings("ignore:.* genes cannot show what most genes do")
 DOMINATED = pytest.mark.filterwarnings("ignore:In most cells, most of the molecules")
+NOISE_ALONE = pytest.mark.filterwarnings("ignore:No factor rises above noise")
 N_FACTORS = 6
 VARIANTS = {
     "default": {},

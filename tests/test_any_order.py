@@ -217,5 +217,6 @@ class Calls(RuleBasedStateMachine):
 
 @pytest.mark.filterwarnings("ignore:The fit (under 'nbvcp' is of other counts|did not converge)")
 @pytest.mark.filterwarnings("ignore:(`X` stays as it is|.* under half the reference)")
+@pytest.mark.filterwarnings("ignore:(No factor rises|These batches)")  # the cells are all of one kind
 def test_no_order_of_calls_loses_data_or_gives_a_wrong_number():
     run_state_machine_as_test(Calls, settings=settings(max_examples=25, stateful_step_count=14))

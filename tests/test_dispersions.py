@@ -4,7 +4,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import VARIANTS, dense
+from helpers import NOISE_ALONE, VARIANTS, dense
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize, sparse, stats
@@ -88,6 +88,7 @@ def test_groups_get_their_own():
 
 
 @pytest.mark.parametrize("variant", ["default", "own_p", "groups", "mixture", "factors"])
+@NOISE_ALONE
 def test_pooled_values_count_real_cells_only(fits, variant):
     cells = fits(variant)
     barcodes = sparse.csr_matrix(np.random.default_rng(0).poisson(1.5 * cells.var["nbvcp_share"], (2000, cells.n_vars)))

@@ -4,7 +4,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import N_FACTORS
+from helpers import N_FACTORS, NOISE_ALONE
 from scipy import linalg, sparse
 from sklearn.linear_model import LinearRegression
 from tissues import cell_types, drawn, neighbours
@@ -82,7 +82,7 @@ def test_genes_outside_the_embedding_are_part_of_every_output(known, monkeypatch
     assert table.index[0] == "factors"
 
 
-@pytest.mark.filterwarnings("ignore:No factor rises")
+@NOISE_ALONE
 def test_the_bound_is_just_below_the_true_models_score_where_there_are_no_factors():
     rng = np.random.default_rng(0)
     adata = drawn(np.tile(rng.normal(0, 1, 300), (600, 1)), rng, dispersion=0.05)
@@ -104,7 +104,10 @@ def test_markers_outside_the_embedding_keep_their_change_and_flat_genes_gain_non
     changes = changes[100:] - np.median(changes[60:100])
     assert outside[:20].sum() > 10
     assert np.median(changes[:20][outside[:20]]) == pytest.approx(2, abs=0.3)
-    assert np.median(np.abs(changes[60:])) < 0.1
+    in_counts = np.log((adata.X[kind == 0].mean(0) / adata.X[kind != 0].mean(0)).A1)
+    in_counts = in_counts[160:] - np.median(in_counts[60:100])
+    assert np.std(changes[60:]) < np.std(in_counts)
+    assert abs(np.mean(changes[60:])) < 0.1
     assert np.median(adata.var["nbvcp_dispersion"][100:120]) < 0.3  # around the mean of all cells, it would be 0.9
 
 
@@ -127,7 +130,26 @@ def test_noise_alone_is_called_noise(known, dispersion):
     with pytest.warns(UserWarning, match="No factor rises above noise"):
         nv.tl.nbvcp(adata, n_factors=N_FACTORS, outputs=())
     assert adata.uns["nbvcp"]["n_above_noise"] == 0
+    assert "NONE rises above noise" in nv.get.verdict(adata)
+    assert "4 of 6 rise" in nv.get.verdict(known)
     assert known.uns["nbvcp"]["n_above_noise"] == 4  # with the division by each cell's total
+
+
+def test_genes_can_be_kept_out_of_the_embedding_without_changing_depth():
+    rng = np.random.default_rng(0)
+    clone = rng.integers(2, size=300)
+    adata = drawn(rng.normal(0, 1, 200) + 2 * (np.arange(200) // 20 == np.arange(300)[:, None] % 2), rng)
+    receptors = sparse.csr_matrix(rng.poisson(8 * (np.arange(6) % 2 == clone[:, None])))
+    adata = ad.AnnData(sparse.hstack([adata.X, receptors], format="csr"))
+    adata.var["ordinary"] = np.arange(206) < 200
+    plain = nv.tl.nbvcp(adata, n_factors=N_FACTORS, copy=True)
+    nv.tl.nbvcp(adata, n_factors=N_FACTORS, mask_embedding="ordinary")
+    assert (clone[neighbours(plain)] == clone[:, None]).mean() > 0.9
+    assert (clone[neighbours(adata)] == clone[:, None]).mean() < 0.55
+    np.testing.assert_array_equal(adata.obs["nbvcp_total"], plain.obs["nbvcp_total"])
+    assert adata.var["nbvcp_has_loadings"].all()
+    with pytest.raises(ValueError, match="`mask_embedding` needs `n_factors`"):
+        nv.tl.nbvcp(adata, mask_embedding="ordinary")
 
 
 def test_a_rare_population_survives_the_sampling(monkeypatch):
@@ -137,7 +159,7 @@ def test_a_rare_population_survives_the_sampling(monkeypatch):
     assert (neighbours(adata)[-20:] >= 19_980).mean() > 0.95
 
 
-@pytest.mark.filterwarnings("ignore:No factor rises")
+@NOISE_ALONE
 @pytest.mark.parametrize("counts", [[[7, 7, 7]] * 9, [[1, 0, 5], [1, 9, 1], [100_000, 1, 2], [3, 3, 3]]])
 def test_too_few_genes_lower_the_number_of_factors(counts):
     adata = nv.tl.nbvcp(ad.AnnData(np.array(counts)), n_factors=30, outputs="denoised", copy=True)

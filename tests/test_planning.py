@@ -49,6 +49,7 @@ def test_a_failed_sample_is_not_flattered(others_are_raw):
 
 
 @pytest.mark.filterwarnings("ignore:These batches")
+@pytest.mark.filterwarnings("ignore:(No factor rises|These batches)")
 def test_the_verdict_of_a_fit_with_batches_names_the_least_mixed():
     adata = nv.datasets.simulate(200, 150, n_groups=2, rng=2)
     adata.obs["sample"] = np.resize(["a", "b"], 200)
@@ -114,7 +115,8 @@ def test_the_verdict_gives_the_size_of_the_misfit(fits):
     real = nv.tl.nbvcp(nv.datasets.pbmc(), outputs="residuals", copy=True)
     variance = (real.layers["nbvcp_residuals"] ** 2).mean(0)[(dense(real.X) > 0).sum(0) >= 100]
     assert f"the median varies {np.median(variance):.2f} times" in nv.get.verdict(real)
-    assert nv.get.verdict(fits("factors")).endswith('use_rep="X_nbvcp")')
+    assert nv.get.verdict(fits("factors")).endswith("as one population.")
+    assert nv.get.verdict(nv.tl.nbvcp(nv.datasets.pbmc(), n_factors=6, copy=True)).endswith('use_rep="X_nbvcp")')
     assert nv.get.verdict(fits("groups")[:90]).endswith("nv.tl.nbvcp(adata, groupby='true_group')")
 
 

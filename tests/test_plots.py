@@ -10,7 +10,7 @@ from scipy import stats
 
 import nbvcp as nv
 
-PLOTS = [name for name in nv.pl.__all__ if name not in ("compare", "factors", "saturation")]
+PLOTS = [name for name in nv.pl.__all__ if name not in ("compare", "factors", "markers", "saturation")]
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,8 @@ DATA = Path(__file__).parent / "data"
 def batched():
     adata = nv.datasets.simulate(200, 150, n_groups=2, rng=2)
     adata.obs["lane"] = np.array(["01", "02", "NA"])[np.arange(200) % 3]
-    return nv.tl.nbvcp(adata, n_factors=N_FACTORS, batch_key="lane", outputs="residuals", copy=True)
+    with pytest.warns(UserWarning, match="No factor rises|single population"):
+        return nv.tl.nbvcp(adata, n_factors=N_FACTORS, batch_key="lane", outputs="residuals", copy=True)
 
 
 def through_csv(adata):

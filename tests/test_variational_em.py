@@ -67,8 +67,8 @@ def test_stock_svi_finds_the_same_posterior(solved):
     arguments, state, history = solved
     # Started from other factors, SVI would find a mirror image.
     guide = AutoNormal(_density.model, init_loc_fn=init_to_value(values={"z": state.z.mean / 2, "w": state.w.mean / 2}))
-    svi = SVI(_density.model, guide, Adam(lambda step: 0.05 / (1 + step / 100)), Trace_ELBO())
-    params = svi.run(jax.random.key(0), 3000, *arguments, progress_bar=False).params
+    svi = SVI(_density.model, guide, Adam(lambda step: 0.05 / (1 + step / 150)), Trace_ELBO(2))
+    params = svi.run(jax.random.key(0), 4000, *arguments, progress_bar=False).params
     stock = {name: Gaussian(params[f"{name}_auto_loc"], params[f"{name}_auto_scale"] ** 2) for name in "zw"}
     for theirs, ours in ((stock["z"], state.z), (stock["w"], state.w)):
         assert np.sqrt(np.mean((theirs.mean - ours.mean) ** 2 / ours.var)) < 0.3

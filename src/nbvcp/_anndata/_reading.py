@@ -71,17 +71,17 @@ def aligned(adata: AnnData, axis: str, values: Any, argument: str) -> np.ndarray
     return np.asarray(values.iloc[given.get_indexer(wanted)])
 
 
-def gene_mask(adata: AnnData, mask_var: Mask) -> np.ndarray | None:
+def gene_mask(adata: AnnData, mask_var: Mask, argument: str = "mask_var") -> np.ndarray | None:
     """Return the features that `mask_var` asks for, if any."""
     if mask_var is None:
         return None
-    mask = aligned(adata, "var", mask_var, "mask_var")
+    mask = aligned(adata, "var", mask_var, argument)
     if mask.dtype != bool or mask.shape != (adata.n_vars,):
         raise ValueError(
-            f"`mask_var` must hold True or False for each of the {adata.n_vars} genes, as `var_names.isin(names)` does."
+            f"`{argument}` must hold True or False for each of the {adata.n_vars} genes, as `var_names.isin(...)` does."
         )
     if not mask.any():
-        raise ValueError("`mask_var` selects no genes.")
+        raise ValueError(f"`{argument}` selects no genes.")
     return mask
 
 

@@ -13,7 +13,16 @@ from ._reading import gene_expression
 from ._sample import CellSample, times
 from ._store import DEFAULT_KEY
 
-_KEPT_ARGUMENTS = ("layer", "mask_var", "reference_depth", "mean_capture", "molecules_per_cell", "spike_ins", "rng")
+_KEPT_ARGUMENTS = (
+    "layer",
+    "mask_var",
+    "mask_embedding",
+    "reference_depth",
+    "mean_capture",
+    "molecules_per_cell",
+    "spike_ins",
+    "rng",
+)
 _TOO_SHALLOW = 10  # UMIs in the median cell
 _NOTABLE_MISFIT = 0.03  # of the well-measured genes; cell types' markers alone are more
 _POOR_FIT = 0.1  # likewise; more than markers account for
@@ -28,6 +37,7 @@ def verdict(sample: CellSample) -> list[str]:
         _depth(sample),
         f"Convergence: {steps}.",
         _model(sample),
+        *_factors(sample),
         *_batches(sample),
         f"Next: {_advice(sample)}",
     ]
@@ -93,6 +103,15 @@ def _model(sample: CellSample) -> str:
     )
 
 
+def _factors(sample: CellSample) -> list[str]:
+    """Return a paragraph on the factors, if they were counted."""
+    if not sample.has_factors or (n_above := sample.factors.n_above_noise) is None:
+        return []
+    if not n_above:
+        return ["Factors: NONE rises above noise. Any clusters of these cells, and their markers, would be made up."]
+    return [f"Factors: {n_above} of {len(sample.factors.strength)} rise clearly above noise."]
+
+
 def _batches(sample: CellSample) -> list[str]:
     """Return a paragraph on the batches, if there are several."""
     if not sample.has_factors or sample.factors.batch is None or not np.ptp(sample.factors.batch.codes):
@@ -124,6 +143,8 @@ def _advice(sample: CellSample) -> str:
         return f"Drop the {barcodes.sum():,} near-empty rows, and fit again: adata = {kept}"
     if sample.is_slice:
         return f"To describe or sub-cluster these cells alone, fit a copy of them: {_refit(sample)}"
+    if sample.has_factors and sample.factors.n_above_noise == 0:
+        return "Treat these cells as one population."
     if sample.has_factors:
         return f'Cluster on the embedding: sc.pp.neighbors(adata, use_rep="X_{sample.key}")'
     blurred = sample.depth.reference[0] * FAR_BELOW < np.median(sample.depth.total)

@@ -73,7 +73,9 @@ class Record:
 
 
 def spread(values: np.ndarray, mask: np.ndarray, fill: Any = np.nan) -> np.ndarray:
-    """Put the rows of `values` where `mask` is true, and `fill` elsewhere."""
+    """Put the rows of `values` where `mask` is true, and `fill` elsewhere. A mask is filled with False."""
+    if values.dtype == bool:
+        return spread(values.astype(np.float32), mask, 0) > 0
     full = np.full((len(mask), *values.shape[1:]), fill, dtype=np.result_type(values, np.float32))
     full[mask] = values
     return full

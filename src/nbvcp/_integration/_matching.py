@@ -25,6 +25,7 @@ _SWITCHED = 2.0  # a log fold change that a technical bias seldom reaches
 _MOST_SWITCHED = 0.025  # of the expressed genes: kits and donors stay under this, and cell lines and lineages pass it
 _MOST_ALONG_BIOLOGY = 1.25  # a random direction has 1, and that between related types 1.5 to 3.5
 _FEWER_FACTORS_POWER = 0.4  # among fewer factors the average direction is stronger, by about this power
+_COUNTING_NOISE = 0.4  # its variance along any weighted factor that has not faded, which is no biology
 _NEGLIGIBLE_SHIFT = 0.25  # squared, over the shared structure; the direction of a shorter one is noise
 _FULL_COVERAGE = 0.3  # of the target's cells, which about half are in pairs if both sides are one population
 _MOST_WARY_EVIDENCE = 2  # one type in two states passes for two populations, and would slide to a related type
@@ -73,7 +74,6 @@ def match(
     along_biology = (
         _variance_along(shift[judged], fixed[:, judged], fixed[of_target].mean(0)[judged]) / _MOST_ALONG_BIOLOGY
     )
-    along_biology *= (_JUDGED_FACTORS / len(judged)) ** _FEWER_FACTORS_POWER
     along_biology *= min(shift @ shift / shared / _NEGLIGIBLE_SHIFT, 1)
     doubt = max(switched / evidence, along_biology / (min(evidence, _MOST_WARY_EVIDENCE) if wary else evidence))
     return Match(shift / weights, float(doubt), bool(populations < 1), switched < _NEXT_TO_NONE)
@@ -130,4 +130,5 @@ def _variance_along(shift: np.ndarray, points: np.ndarray, centre: np.ndarray) -
     """Return the variance along `shift` of the half of the points around `centre`, over an average direction's."""
     distance = np.vecdot(points - centre, points - centre)
     around = points[distance <= np.median(distance)]
-    return float((around @ shift).var() / (shift @ shift * around.var(0).mean() + 1e-12))
+    average = around.var(0).mean() * (len(shift) / _JUDGED_FACTORS) ** _FEWER_FACTORS_POWER
+    return float((around @ shift).var() / (shift @ shift * max(average, _COUNTING_NOISE) + 1e-12))

@@ -5,7 +5,7 @@ import numpy as np
 from .._base import _messages as messages
 from .._counts import Statistics, serial_blas
 from .._normalise._reference import depth_floor
-from ._interface import Fit, Labels, Problem
+from ._interface import Fit, Hints, Labels, Problem
 from ._plan import Plan
 from ._scale import Scale
 from ._spike_ins import SpikeIns, with_spike_ins
@@ -32,7 +32,7 @@ def fit_model(
     labels: Labels,
     scale: Scale,
     rng: np.random.Generator,
-    parent_coordinates: np.ndarray | None = None,
+    hints: Hints | None = None,
 ) -> Fit:
     """Fit the genes in `statistics.mask`. `totals` are the cells' depths, with any genes that have been dropped."""
     floor = depth_floor(totals)
@@ -42,7 +42,7 @@ def fit_model(
     model = model_for(plan)
     with messages.progress() as bar, serial_blas():
         history = model.new_history(plan.svi, bar.update, rng)
-        fit = model.fit(Problem(statistics, totals, real, labels, plan, history, rng, parent_coordinates))
+        fit = model.fit(Problem(statistics, totals, real, labels, plan, history, rng, hints or Hints()))
 
     unit = float(fit.relative_capture[real].mean())
     if mean_capture is None:

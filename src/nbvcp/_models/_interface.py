@@ -43,6 +43,13 @@ class Labels(NamedTuple):
         return Labels(codes, [self.names[k] for k in used])
 
 
+class Hints(NamedTuple):
+    """What an embedding is told besides the counts."""
+
+    allowed_genes: np.ndarray | None = None  # that it may be made from, if not all
+    parent_coordinates: np.ndarray | None = None  # of these cells, if they are a slice of a fit with these batches
+
+
 class Problem(NamedTuple):
     """Everything that a fit works from."""
 
@@ -53,7 +60,7 @@ class Problem(NamedTuple):
     plan: Plan
     history: History
     rng: np.random.Generator
-    parent_coordinates: np.ndarray | None = None  # of these cells, if they are a slice of a fit with these batches
+    hints: Hints
 
     @property
     def optimiser(self) -> "Optimiser":

@@ -65,7 +65,8 @@ def _n_capped(fit: Fit) -> int:
 def _inputs(fit: Fit) -> list[Key]:
     """Return the columns that the fit has read, any of which an earlier one may have written."""
     of_cells = [("obs", name) for name in Plan.from_params(fit.params).label_columns]
-    return of_cells + [("var", name) for argument in ("mask_var", "spike_ins") if (name := fit.params.get(argument))]
+    of_genes = (fit.params.get(argument) for argument in ("mask_var", "mask_embedding", "spike_ins"))
+    return of_cells + [("var", name) for name in of_genes if name]
 
 
 def _renewed_x(stored: Stored, counts: Counts, depth: Depth) -> tuple[dict[Key, Any], dict[Key, Any]]:

@@ -17,7 +17,7 @@ from .._base._checks import Seed, positive
 from .._base._docs import documented
 from .._base._options import Priors, SVIOptions
 from .._counts import open_counts
-from .._models import Plan, Scale, fit_model, model_for
+from .._models import Hints, Plan, Scale, fit_model, model_for
 from .._normalise._depth import Depth
 from .._normalise._reference import default_reference_depth
 from .._svi import refuse_forked
@@ -30,6 +30,7 @@ def nbvcp(
     *,
     n_factors: int | None = None,
     batch_key: str | Sequence[str] | None = None,
+    mask_embedding: read.Mask = None,
     layer: str | None = None,
     mask_var: read.Mask = None,
     outputs: str | Iterable[str] = ("norm", "log1p"),
@@ -64,6 +65,9 @@ def nbvcp(
     batch_key
         With `n_factors`: a column of `obs` that names the samples, or several, whose combinations do. The embedding
         brings together the cells that batches share. A warning names any batch that matches no other.
+    mask_embedding
+        With `n_factors`: the genes that the embedding may be made from, in any form of `mask_var`. The others, such as
+        receptor or mitochondrial genes, still count towards depth and have all outputs.
     mask_var
         The genes to fit and to count in each cell's total, as a Boolean array, a Series or a column of `var`. By
         default all that `var["feature_types"]` calls gene expression.
@@ -154,19 +158,23 @@ def nbvcp(
     scale = Scale(mean_capture, molecules_per_cell, amounts, plan.priors.capture)
     mask = _genes(adata, mask_var, amounts)
     labels = model_labels(adata, plan)
+    if mask_embedding is not None and n_factors is None:
+        raise ValueError("`mask_embedding` needs `n_factors`. To leave genes out of the whole fit, pass `mask_var`.")
+    hints = Hints(read.gene_mask(adata, mask_embedding, "mask_embedding"), parent_coordinates(stored, plan))
 
     start = messages.info(f"fitting nbvcp to {adata.n_obs:,} cells")
     generator = np.random.default_rng(rng)
     statistics, depth, _ = measure(stored, layer, mask, histogram=True)
     of_x = _reference_of_x(stored, depth)
     depth = depth.at(reference or of_x or default_reference_depth(depth.total)).seeded(generator)
-    fit = fit_model(plan, statistics, depth.total, labels, scale, generator, parent_coordinates(stored, plan))
+    fit = fit_model(plan, statistics, depth.total, labels, scale, generator, hints)
     if not fit.converged:
         messages.warn(f"The fit did not converge in {len(fit.elbo):,} steps: raise `svi=nv.SVIOptions(max_steps=...)`.")
 
     params = fit.params | {
         "layer": layer,
         "mask_var": mask_var if isinstance(mask_var, str) else None,
+        "mask_embedding": mask_embedding if isinstance(mask_embedding, str) else None,
         "outputs": np.array(names, dtype=object),
         "reference_depth": reference_depth,
         "mean_capture": mean_capture,

@@ -44,8 +44,9 @@ def project(
 ) -> AnnData | None:
     """Give new cells capture, layers, and any embedding and labels, under a stored fit and in its units.
 
-    Genes are matched by name, in any letter case. Where the query lacks some, each cell's total is scaled up by the share of the
-    reference's molecules that those genes hold. Genes that the reference lacks are normalised but not modelled.
+    Genes are matched by name, in any letter case. Where the query lacks some, each cell's total is scaled up by the
+    share of the reference's molecules that those genes hold. Genes that the reference lacks are normalised but not
+    modelled.
     If :func:`~nbvcp.pp.normalize` has written the query's `X`, that is brought to the fit's units too.
     Under a fit with `spike_ins`, the query's own give its capture. Their amounts come from its column of that name, or
     else from the reference's.

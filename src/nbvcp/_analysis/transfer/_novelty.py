@@ -17,6 +17,8 @@ from ._index import Index
 
 _SAMPLE = 4000
 _SPARSEST = 2  # times a known cell's spacing: companions that are farther off than this are of other types
+_SHARE_OF_NOISE = 0.75  # that lies between neighbours in real data
+_CLOSEST = 0.75  # of the usual distance; a cell that is closer still must not hide its companions' novelty
 _POOL_CELLS = 12  # whose counts are summed, since one cell's bursts would pass for markers
 _MOST_POOLS = 256
 _PSEUDO_COUNT = 3  # in such a pool
@@ -98,7 +100,7 @@ def _shared_change(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 def _known_spacing(around: Surroundings, uncertainty: np.ndarray) -> np.ndarray:
     """Return the squared distance that known cells as shallow as these would have to the reference."""
-    return around.spacing + np.maximum(uncertainty**2 - around.noise, 0)
+    return np.maximum(around.spacing, around.noise) + np.maximum(uncertainty**2 - around.noise, 0)
 
 
 def _usual_distance(around: Surroundings, uncertainty: np.ndarray, companions: Neighbours) -> np.ndarray:
@@ -106,8 +108,9 @@ def _usual_distance(around: Surroundings, uncertainty: np.ndarray, companions: N
     most = _SPARSEST * _known_spacing(around, uncertainty)
     others = companions.squared_distance[:, 1:]  # the first is the cell itself, if that is in the sample
     own_spacing = np.minimum(others.mean(1), most) if others.shape[1] else most
-    return (around.spacing + own_spacing) / 2
+    # Where few factors matter, cells lie far closer together than their noise, and chance would look like novelty.
+    return np.maximum((around.spacing + own_spacing) / 2, _SHARE_OF_NOISE * (uncertainty**2 + around.noise))
 
 
 def _log_ratio(distance: np.ndarray, usual: np.ndarray) -> np.ndarray:
-    return np.log((distance + 1e-9) / (usual + 1e-9))
+    return np.log(np.maximum(distance / (usual + 1e-9), _CLOSEST))

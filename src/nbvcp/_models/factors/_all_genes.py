@@ -4,11 +4,12 @@ import numpy as np
 from scipy import sparse
 
 from ..._base._fields import spread
-from ..._counts import in_threads, open_counts, scan
+from ..._counts import in_threads, open_counts, scan, with_values
 from ..._math._clusters import even_clusters, group_means, membership, seeded_clusters
 from ..._math._predictor import cell_terms, gene_terms
 from .. import _dispersion
 from ._inference import State, flat_genes, slabs
+from ._likelihood import curvature_from
 from ._priors import LoadingPrior
 from ._state import WORKING_R, Gaussian
 from ._steps import GeneSteps
@@ -74,3 +75,13 @@ def around_fitted_means(
     weight = 1 / (1 + found.means / WORKING_R)
     ratio = np.vecdot(weight, molecules)[seen] / np.vecdot(weight, found.sums)[seen]
     return own, spread(np.log(ratio), seen, 0)
+
+
+def absorbed_dispersion(block: sparse.csr_array, state: State) -> np.ndarray:
+    """Return the dispersion that the embedding's genes hide by pulling each cell's factors towards their own counts.
+
+    It is the variance of their log mean under the posterior of the factors, in the cells that inform on the gene.
+    """
+    information = with_values(block, curvature_from(block.data))
+    factor_variance = information.T @ state.z.var / np.maximum(information.sum(0), 1)[:, None]
+    return np.vecdot(factor_variance, state.w.mean[:, 1:] ** 2)

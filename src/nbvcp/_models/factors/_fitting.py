@@ -8,7 +8,7 @@ from ..._base import _messages as messages
 from ..._counts import rounded_up
 from ..._math._clusters import group_means, seeded_clusters
 from .._interface import Problem
-from ._all_genes import around_fitted_means, regress
+from ._all_genes import absorbed_dispersion, around_fitted_means, regress
 from ._inference import State, fit_sample, flat_genes
 from ._selection import select
 from ._start import principal_components
@@ -37,7 +37,8 @@ def fit_genes(problem: Problem, size: np.ndarray) -> Genes:
     statistics = problem.statistics
     mask = statistics.mask
     rng = problem.rng
-    rate = mask * statistics.histogram.gene_sums(len(mask)) / size.sum()
+    allowed = mask if problem.hints.allowed_genes is None else mask & problem.hints.allowed_genes
+    rate = allowed * statistics.histogram.gene_sums(len(mask)) / size.sum()
     chosen = select(statistics.counts, size, problem.real, rate, _SAMPLE, rng)
     in_embedding = chosen.in_embedding[mask]
     mean = chosen.mean[mask]
@@ -56,6 +57,7 @@ def fit_genes(problem: Problem, size: np.ndarray) -> Genes:
     w.mean[others], w.var[others] = regress(block, others, log_size, state, rng)
     own, change = around_fitted_means(block, log_size, state.z.mean, w.mean)
     w.mean[others, 0] += change[others]
+    own.dispersion[in_embedding] += absorbed_dispersion(of_embedding, state)
 
     cluster = seeded_clusters(state.z.mean * state.signal**0.5, _ANCHORS, rng)
     anchors = group_means(cluster, state.z.mean)

@@ -9,7 +9,7 @@ from ..._counts import even_slices, in_threads, with_values
 from ..._math._clusters import group_means, seeded_clusters
 from ..._math._distribution import log_coefficient
 from ..._svi import History
-from ._likelihood import expected_log_likelihood
+from ._likelihood import curvature_from, expected_log_likelihood
 from ._priors import LoadingPrior
 from ._state import WORKING_R, Gaussian, Predictor
 from ._steps import CellSteps, GeneSteps
@@ -43,8 +43,7 @@ class Sample:
         self.by_cell, self.by_gene = in_threads(lambda order: as_floats.toarray(order), ["C", "F"])
         values, repeats = np.unique(block.data, return_counts=True)
         self.log_coefficients = repeats @ log_coefficient(values, np.array(WORKING_R))
-        # Each gene's curvature in the average cell, with the counts standing in for their means.
-        self.curvature = with_values(block, as_floats.data / (1 + as_floats.data / WORKING_R)).mean(0)
+        self.curvature = with_values(block, curvature_from(block.data)).mean(0)  # each gene's, in the average cell
 
     def step_genes(self, state: State) -> Gaussian:
         steps = GeneSteps.of(state.z, self.log_size, self.anchor)

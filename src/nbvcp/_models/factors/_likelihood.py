@@ -13,6 +13,12 @@ _R = f32(WORKING_R)
 _LONGEST_STEP = f32(3)  # in any log mean; further out, the curvature no longer holds
 
 
+def curvature_from(counts: np.ndarray) -> np.ndarray:
+    """Return roughly each count's curvature, with the count standing in for its mean."""
+    counts = counts.astype(np.float32)
+    return counts / (1 + counts / _R)
+
+
 @vectorised
 def _tilted_odds(log_odds: np.float32, var: np.float32) -> tuple[np.float32, np.float32]:
     """Return the bound's tilt, and the odds at which it evaluates the softplus."""

@@ -118,7 +118,7 @@ class Factors(Fit):
 
         names = problem.labels.names
         cells = Cells(fit.z, problem.labels.codes, problem.real)
-        layout = Layout.of(cells, genes.state, genes.sample, problem.parent_coordinates, problem.rng)
+        layout = Layout.of(cells, genes.state, genes.sample, problem.hints.parent_coordinates, problem.rng)
         for remark in remarks(layout.batch_map, names):
             messages.warn(remark)
         fit = fit._laid_out(layout, cells, names if problem.plan.label_columns else None)
@@ -150,8 +150,8 @@ class Factors(Fit):
     def _with_factors(self, statistics: Statistics, totals: np.ndarray, on_block: Callable | None = None) -> Self:
         """Replace the cells by these, as yet without coordinates."""
         size = (totals + _PSEUDO_COUNT) / self.mean_total
-        in_embedding = self.in_embedding == 1  # it is NaN for genes that were added
-        fit = self.subset(cells=slice(0)).changed(in_embedding=in_embedding, batch_bias=None)
+        in_embedding = self.in_embedding == 1  # an outer join leaves NaN for the genes that it adds
+        fit = self.subset(cells=slice(0)).changed(batch_bias=None)
         placer = Placer(fit._w.at(in_embedding), self.anchors, in_embedding)
         work = partial(_place_block, placer=placer, mass=Mass(fit._w.mean, self.dispersion))
         log_size = np.log(size).astype(np.float32)

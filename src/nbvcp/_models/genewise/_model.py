@@ -62,8 +62,6 @@ class Genewise(Proportional):
         own = Own(
             *(table[:, 0] for table in own_parameters(problem.statistics, problem.totals, cells.capture, problem.real))
         )
-        if not problem.plan.shared_p:  # then `r` is the gene's own already
-            own = own._replace(dispersion=1 / fit.r, dispersion_sd=fit.r_sd / fit.r**2)
         return fit.changed(**own._asdict())
 
     def _genes(self) -> CountDistribution:
