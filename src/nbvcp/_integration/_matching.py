@@ -13,7 +13,8 @@ from .._math._predictor import log_rates
 
 MOVING_CELLS = 600  # that are compared; more find the same translation
 TARGET_CELLS = 1200
-_STEPS = 6
+_MOST_STEPS = 8
+_SETTLED = 0.003  # a squared step, over the squared distance within pairs
 _NEIGHBOURS = 20  # on each side, or a fifth of a smaller side
 # The shared structure, over what matched cells do not share, is about 1 within a population, and 2 to 9 across several.
 _ONE_POPULATION = 1.75
@@ -55,9 +56,13 @@ def match(
     points = moving * weights
     fixed = target * weights
     shift = np.zeros_like(weights)
-    for _ in range(_STEPS):
+    for _ in range(_MOST_STEPS):
         of_moving, of_target = _mutual_pairs(points + shift, fixed)
-        shift = (fixed[of_target] - points[of_moving]).mean(0)
+        gaps = fixed[of_target] - points[of_moving] - shift
+        step = gaps.mean(0)
+        shift += step
+        if step @ step < _SETTLED * gaps.var(0).sum():
+            break
 
     # The thresholds hold for a fixed number of factors, whatever the user has asked for.
     judged = np.argsort(-weights)[:_JUDGED_FACTORS]

@@ -40,7 +40,7 @@ def nearest_others(points: np.ndarray, k: int) -> Neighbours:
 def _smallest(values: np.ndarray, indices: np.ndarray, smallest: np.ndarray) -> None:
     """Fill in each row's smallest values in order, by insertion."""
     k = indices.shape[1]
-    lowest = np.empty(2 * k + 16, np.float32)
+    lowest = np.empty((k // 22 + 1) * 64, np.float32)  # about three times k, in whole vectors
     for row in range(len(values)):
         # The k-th lowest of the minima of interleaved parts bounds the answer, so few values are ever inserted.
         lowest[:] = np.inf

@@ -145,7 +145,7 @@ def _depths(stored: Stored, layer: str | None, fit: Fit, fitted_set: int) -> tup
     query, mask = stored.adata, fit.fitted
     # If the query has, or had, all of those genes, its totals need no estimate.
     has_all = gene_set(gene_ids(read.names(query, "var"), read.gene_expression(query))) == fitted_set
-    statistics, depth, _ = measure(stored, layer, None if has_all else mask, histogram=True)
+    statistics, depth, _ = measure(stored, layer, None if has_all else mask, histogram=not isinstance(fit, Factors))
     if (statistics.mask != mask).any():
         statistics = statistics._replace(mask=mask, totals=scan(statistics.counts, mask).totals)
     if depth.gene_set == fitted_set != MIXED_GENES:

@@ -7,7 +7,7 @@ from ..._math._clusters import group_means, members_of, seeded_clusters
 from ..._math._neighbours import Neighbours, nearest
 
 MOST_POINTS = 100_000  # among which a region's candidates are still several times its own points
-_CANDIDATES = 1500  # that the points of one region are compared with
+_CANDIDATES = 1200  # that the points of one region are compared with
 _REGION_SIZE = 200
 _MOST_REGIONS = 384
 _POINTS_FOR_REGIONS = 10_000

@@ -18,8 +18,7 @@ from ._sums import Bands, bands
 _POOLS = 256  # of similar cells, whose summed counts the other genes are regressed on; more keep no more of a marker
 _ANCHORS = 16  # of pools, for the Hessians
 _MOST_STEPS = 12
-_SETTLED = 0.2  # nats
-_STILL_GROWING = 1.05  # a marker widens its own prior, step by step
+_SETTLED = 0.5  # nats
 _BANDS = 32  # as wide as 0.15 for most genes, which adds 0.002 to a dispersion
 
 
@@ -40,7 +39,7 @@ def regress(
         posterior, gain = steps.take(counts[rows], w.at(rows), prior.sd)
         w.mean[rows], w.var[rows] = posterior
         gene_scale[rows] = prior.with_genes_of(posterior).gene_scale
-        return rows[(gain > _SETTLED) | (gene_scale[rows] > _STILL_GROWING * prior.gene_scale)]
+        return rows[gain > _SETTLED]
 
     moving = np.arange(len(counts))
     for _ in range(_MOST_STEPS):

@@ -46,6 +46,7 @@ class Embedding(NamedTuple):
         """Return the coordinates, and the root mean square distance by which each cell may be off."""
         genes = gene_terms(self.coefficients)
         squared_loadings = self.coefficients[:, 1:] ** 2
+        origin = self.centre @ self.axes
         points = np.empty_like(z.mean)
         error = np.empty(len(points), np.float32)
 
@@ -54,8 +55,7 @@ class Embedding(NamedTuple):
                 logged = cell_terms(z.mean[rows], _LOG_GAIN) @ genes.T
                 squared_slope = np.empty_like(logged)
                 _flatten(logged, squared_slope)
-                logged -= self.centre
-                points[rows] = logged @ self.axes
+                points[rows] = logged @ self.axes - origin
                 error[rows] = np.vecdot(squared_slope @ squared_loadings, z.var[rows])  # by the delta method
 
         slabs = even_slices(len(points), _CELLS)
@@ -71,12 +71,17 @@ class Embedding(NamedTuple):
 
 def resolved_share(z: Gaussian) -> np.ndarray:
     """Return the share of each factor's prior variance that each cell's counts have removed."""
-    return np.maximum(1 - z.var, 1e-4)
+    share = 1 - z.var
+    return np.maximum(share, 1e-4, out=share)
 
 
 def unshrunk(z: Gaussian, typical_share: np.ndarray) -> Gaussian:
     """Undo some of the shrinkage by which each cell differs from one with the typical `resolved_share`."""
-    return z._replace(mean=z.mean * (typical_share / resolved_share(z)) ** _UNSHRINKING)
+    mean = resolved_share(z)  # one array serves throughout, since there may be millions of cells
+    np.divide(typical_share, mean, out=mean)
+    mean **= _UNSHRINKING
+    mean *= z.mean
+    return z._replace(mean=mean)
 
 
 @vectorised

@@ -14,7 +14,7 @@ from ._priors import LoadingPrior
 from ._state import WORKING_R, Gaussian, Predictor
 from ._steps import CellSteps, GeneSteps
 
-_ANCHORS = 48  # clusters of cells that share a Hessian; more save no round
+_ANCHORS = 32  # clusters of cells that share a Hessian; more save no round
 _SLAB = 2**18  # entries worked on at once, whose few arrays stay in the cache
 _PSEUDO_COUNT = 0.1  # keeps the mean of an unseen gene above 0
 _CATCH_UP_STEPS = 2  # of the genes, before any cell moves from the start

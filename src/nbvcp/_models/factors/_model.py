@@ -26,7 +26,7 @@ from ._sums import Mass, bands, means_at, saturated_sums
 
 _PSEUDO_COUNT = 0.1  # keeps the capture of an empty cell above 0
 _CELLS_AT_ONCE = 2048  # that are placed together, since a Dask chunk may be large
-_BLOCK_SCALE = 0.4  # placing takes long for each count, so smaller blocks keep all threads busy on small data
+_BLOCK_SCALE = 0.25  # placing takes long for each count, so smaller blocks keep all threads busy on small data
 _BANDS = 64  # of a gene's means, over which expectations are summed
 _GENES_IN_CACHE = 512  # whose bands' distributions are held at once
 _CELLS_FOR_SPREAD = 20_000  # random ones, among which the spread of a gene's rates is measured

@@ -5,16 +5,16 @@ import numpy as np
 from scipy import sparse
 
 from ..._counts import even_slices, with_values
-from ..._math._predictor import log_rates
+from ..._math._predictor import cell_terms, log_rates
 from ._inference import divergence
 from ._likelihood import expected_log_likelihood
 from ._state import Gaussian, Predictor
 from ._steps import CellSteps, Step
 
-_CELLS = 96  # in a slab, whose few arrays then stay in the cache
+_CELLS = 160  # in a slab, whose few arrays then stay in the cache
 _ROUGH_STEPS = 2  # that leave out the predictor's variance, and so take half as long
-_MOST_STEPS_AT_ONCE = 3
-_MOST_ROUNDS = 10  # hardly any cell needs four
+# In each round. Most cells settle in the first. The rest take more at a time, which share the predictor's variance.
+_EXACT_STEPS = (1, 2, 3, 3, 3, 3, 3, 3)
 _SETTLED = 1.5  # nats: after a step that gains less, far less than the posterior's width is left to go
 
 
@@ -27,41 +27,43 @@ class Placer:
         self._rough_steps = self._steps.rough()
         self._genes = self._steps.design.predictor
         self._position = np.where(columns, np.cumsum(columns) - 1, len(w.mean)).astype(np.uint32)
-        log_rate = log_rates(anchors, w.mean)
-        log_share = log_rate - np.log(np.exp(log_rate).sum(1, keepdims=True))
-        self._log_share = np.ascontiguousarray(log_share.T)
+        self._log_totals = np.log(np.exp(log_rates(anchors, w.mean)).sum(1))
 
     def posterior(self, block: sparse.csr_array, log_size: np.ndarray) -> Gaussian:
         """Step each cell, from the anchor under which its counts are likeliest, until it has settled."""
-        chosen = self._chosen_counts(block)
-        anchor = np.argmax(chosen @ self._log_share, axis=1)
-        z = Gaussian.known(self._anchors[anchor])
-        moving = np.arange(len(anchor))
-        for number in range(_MOST_ROUNDS):
+        n_cells = len(log_size)
+        n_genes = len(self._genes.mean)
+        entries = _keep_columns(block.data, block.indices, block.indptr, self._position, n_genes)
+        z = Gaussian.known(np.empty((n_cells, self._anchors.shape[1]), np.float32))
+        anchor = np.empty(n_cells, np.intp)
+        moving = np.arange(n_cells)
+        for n_steps in _EXACT_STEPS:
             gain = np.empty(len(moving))
             for slab in even_slices(len(moving), _CELLS):
                 rows = moving[slab]
-                counts = _dense_rows(chosen.data, chosen.indices, chosen.indptr, rows, chosen.shape[1])
-                step = self._step(counts, log_size[rows], z.at(rows), anchor[rows], number)
+                counts = _dense_rows(*entries, rows, n_genes)
+                if n_steps == _EXACT_STEPS[0]:
+                    anchor[rows] = self._likeliest_anchor(counts)
+                    z.mean[rows], z.var[rows] = self._rough(counts, log_size[rows], anchor[rows])
+                step = self._exact(counts, log_size[rows], z.at(rows), anchor[rows], n_steps)
                 z.mean[rows], z.var[rows] = step.posterior
                 gain[slab] = step.gain
-            if number:
-                moving = moving[gain > _SETTLED]
+            moving = moving[gain > _SETTLED]
         return z
 
-    def _step(self, counts: np.ndarray, log_size: np.ndarray, z: Gaussian, anchor: np.ndarray, number: int) -> Step:
+    def _likeliest_anchor(self, counts: np.ndarray) -> np.ndarray:
+        """Score the counts as a multinomial, in which an anchor's log total takes the place of the cell's size."""
+        return np.argmax(counts @ self._genes.mean @ cell_terms(self._anchors, -self._log_totals).T, axis=1)
+
+    def _rough(self, counts: np.ndarray, log_size: np.ndarray, anchor: np.ndarray) -> Gaussian:
+        start = self._anchors[anchor]
+        log_mean = cell_terms(start, log_size) @ self._genes.mean.T
+        return self._rough_steps.take(counts, log_mean, None, start, anchor, _ROUGH_STEPS).posterior
+
+    def _exact(self, counts: np.ndarray, log_size: np.ndarray, z: Gaussian, anchor: np.ndarray, n_steps: int) -> Step:
         cells = Predictor.of_cells(z, log_size)
         log_mean = cells.mean @ self._genes.mean.T
-        if number == 0:
-            return self._rough_steps.take(counts, log_mean, None, z.mean, anchor, _ROUGH_STEPS)
-        # Most cells settle in one exact step. The rest take more at a time, which share the predictor's variance.
-        n_steps = min(number, _MOST_STEPS_AT_ONCE)
         return self._steps.take(counts, log_mean, cells.var @ self._genes.var.T, z.mean, anchor, n_steps)
-
-    def _chosen_counts(self, block: sparse.csr_array) -> sparse.csr_array:
-        n_genes = len(self._log_share)
-        parts = _keep_columns(block.data, block.indices, block.indptr, self._position, n_genes)
-        return sparse.csr_array(parts, shape=(block.shape[0], n_genes))
 
 
 def cell_elbo(block: sparse.csr_array, log_size: np.ndarray, z: Gaussian, w: Gaussian, r: np.ndarray) -> np.ndarray:

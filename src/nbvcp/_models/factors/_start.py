@@ -19,7 +19,7 @@ def principal_components(
     logged -= logged.mean(0)
     variance = np.einsum("cg,cg->g", logged, logged) / len(logged)
     logged /= np.sqrt(variance + np.float32(_VARIANCE_FLOOR))
-    scores = leading_components(logged, n_factors, int(rng.integers(2**32)))[0]
+    scores = leading_components(logged, n_factors, int(rng.integers(2**32)), iterations=3)[0]
     edge = _largest_of_noise(variance / (variance + _VARIANCE_FLOOR), len(logged))
     # Shallow cells are noisier, and a component that rests on them is larger for that reason alone.
     of_cells = np.vecdot(logged, logged)

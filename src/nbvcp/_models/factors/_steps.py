@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..._counts import even_slices, in_threads
 from ..._math._elementary import dot, f32, vectorised
 from ..._math._predictor import log_rates
 from ._likelihood import differentiate, move
 from ._state import Gaussian, Predictor
 
+_ANCHORS_IN_TASK = 16
 _CONJUGATE_STEPS = 8  # for a gene's direction; more change no fit
 
 
@@ -91,7 +93,12 @@ class CellSteps(NamedTuple):
         curvature = np.empty_like(log_mean)
         differentiate(np.exp(log_mean), log_mean, None, np.empty_like(log_mean), curvature)
         transposed = design.mean.T.copy()
-        values, vectors = np.linalg.eigh([transposed * weights @ design.mean for weights in curvature])
+
+        def decompose(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+            return np.linalg.eigh([transposed * weights @ design.mean for weights in curvature[rows]])
+
+        parts = in_threads(decompose, even_slices(len(anchors), _ANCHORS_IN_TASK))
+        values, vectors = map(np.concatenate, zip(*parts, strict=True))
         values = np.maximum(values, 1e-12)
         return cls(design, values / values.mean(1, keepdims=True), vectors)
 

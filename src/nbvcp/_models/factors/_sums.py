@@ -12,8 +12,8 @@ from ..._counts import even_slices, in_threads, per_entry
 from ..._math._elementary import dot, exp, f32, ordered_bits, vectorised
 from ..._math._predictor import cell_terms, gene_terms
 
-_TILE_CELLS = 256  # with so many genes, their means stay in the cache
-_TILE_GENES = 512
+_TILE_CELLS = 512  # with so many genes, their means stay in the cache
+_TILE_GENES = 256
 _ENTRIES_IN_SLAB = 2**18
 _DEEPEST = f32(12)  # log means further below a gene's highest share its last band, where all is linear in the mean
 
