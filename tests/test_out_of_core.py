@@ -1,5 +1,7 @@
 """Backed files, lazily read files and Dask."""
 
+import sys
+
 import anndata as ad
 import dask
 import dask.array as da
@@ -57,6 +59,9 @@ def test_worker_processes_give_the_same_results(client, fits, variant):
         nv.tl.nbvcp(lazy, outputs=OUTPUTS, **VARIANTS[variant])
         assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
         assert_same_results(lazy, expected, rtol=1e-5)
+    # A worker that started JAX would reserve most of a shared GPU.
+    started = client.run(lambda: bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None)))
+    assert not any(started.values())
 
 
 def test_a_csc_file_is_rechunked_by_a_method_that_takes_sparse_chunks(client, fits, tmp_path):

@@ -94,6 +94,17 @@ def test_format_2_keeps_its_values_and_its_embedding():
     np.testing.assert_allclose(computed, adata.layers["factors_residuals"], 1e-5, 1e-6)
 
 
+def test_format_3_keeps_its_values_and_its_map():
+    adata = ad.read_h5ad(Path(__file__).parent / "data" / "format_3.h5ad")
+    layers = [name for name in adata.layers if name is not None]
+    assert len(layers) == 7 + 3
+    for name in layers:
+        key, kind = name.split("_", 1)
+        np.testing.assert_allclose(nv.get.expression(adata, kind, key=key), dense(adata.layers[name]), 1e-5, 1e-5)
+    nv.tl.project(adata, adata, key="factors", key_added="again")
+    np.testing.assert_allclose(adata.obsm["X_again"], adata.obsm["X_factors"], atol=1e-3)
+
+
 def test_projecting_the_fitted_cells_reproduces_them(fitted):
     query = ad.AnnData(fitted.X, obs=fitted.obs[["true_group"]], var=fitted.var[[]])[:, ::-1].copy()
     nv.tl.project(query, fitted)
@@ -130,6 +141,14 @@ def test_projection_says_why_genes_or_groups_do_not_match(fits):
     with pytest.raises(ValueError, match="no groups named"):
         nv.tl.project(query, reference)
     assert not results(query)
+
+
+def test_groups_that_were_named_as_floats_still_match(small):
+    small.obs["group"] = small.obs["true_group"].astype(float).astype(str)
+    nv.tl.nbvcp(small, groupby="group")
+    query = ad.AnnData(small.X, small.obs[["group"]].astype(float), small.var[[]])
+    nv.tl.project(query, small)
+    np.testing.assert_allclose(query.obs["nbvcp_capture"], small.obs["nbvcp_capture"], rtol=1e-5)
 
 
 @pytest.mark.parametrize("merge", [None, "first"])

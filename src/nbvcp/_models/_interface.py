@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 from zlib import crc32
 
 import numpy as np
-import pandas as pd
 from scipy import stats
 
 from .._base._fields import Columns, Record, private, reported, stored
@@ -33,9 +32,11 @@ class Labels(NamedTuple):
 
     def among(self, names: Any, what: str) -> np.ndarray:
         """Return each cell's position in a fit's list of names."""
-        if unknown := sorted(set(self.names) - set(names)):
+        # A number that was a float when it was fitted is the same label.
+        position = {name.removesuffix(".0"): k for k, name in enumerate(names)} | {n: k for k, n in enumerate(names)}
+        if unknown := sorted(set(self.names) - position.keys()):
             raise ValueError(f"The fit has no {what} named {unknown}; it has {list(names)}.")
-        return pd.Index(names).get_indexer(self.names)[self.codes]
+        return np.array([position[name] for name in self.names], dtype=np.int64)[self.codes]
 
     def of(self, cells: np.ndarray) -> "Labels":
         """Keep these cells, and the names that they bear."""

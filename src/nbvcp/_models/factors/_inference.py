@@ -20,7 +20,7 @@ _PSEUDO_COUNT = 0.1  # keeps the mean of an unseen gene above 0
 _CATCH_UP_STEPS = 2  # of the genes, before any cell moves from the start
 # Rounds end when one gains this little, in nats a cell for each unit of `tolerance`. Later ones change no neighbours.
 _ROUND_TOLERANCE = 5e4
-_OVERSHOOT = 1.4  # alternating steps fall short, and going this much further saves a round or two
+_OVERSHOOT = 1.4  # alternating steps fall short, and moving the cells this much further saves a round
 _ROUNDING = 1e-6  # the relative error of an ELBO that is summed in float32
 
 
@@ -119,7 +119,7 @@ def _climb(sample: Sample, state: State, history: History) -> State:
         if length >= 1:  # turning drops covariances, which can itself lower the ELBO
             proposal = _rotated(_centred(proposal), sample.curvature)
         proposal = proposal._replace(prior=proposal.prior.updated(proposal.w))
-        proposal = proposal._replace(w=_towards(proposal.w, sample.step_genes(proposal), length))
+        proposal = proposal._replace(w=_towards(proposal.w, sample.step_genes(proposal), min(length, 1)))
         next_z, elbo = sample.step_cells(proposal)
         if elbo >= best - _ROUNDING * abs(best):
             history.converged = elbo - best < least_gain * min(length, 1)
