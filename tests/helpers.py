@@ -43,13 +43,13 @@ def results(adata):
     return found
 
 
-def assert_same_results(first, second, rtol=1e-6, skip=()):
+def assert_same_results(first, second, rtol=1e-6, skip=(), atol=0):
     first, second = results(first), results(second)
     assert first
     assert first.keys() == second.keys()
     for key in first:
         if key[1].removeprefix("nbvcp_") not in skip:
-            np.testing.assert_allclose(first[key], second[key], rtol=rtol, atol=rtol / 100, err_msg=str(key))
+            np.testing.assert_allclose(first[key], second[key], rtol=rtol, atol=max(atol, rtol / 100), err_msg=str(key))
 
 
 def theta(adata):

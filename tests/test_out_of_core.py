@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from dask.distributed import Client, LocalCluster
-from helpers import VARIANTS, assert_same_results, dense
+from helpers import NOISE_ALONE, VARIANTS, assert_same_results, dense
 from scipy import sparse
 
 import nbvcp as nv
@@ -50,6 +50,7 @@ def client():
         yield client
 
 
+@NOISE_ALONE
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_worker_processes_give_the_same_results(client, fits, variant):
     expected = fits(variant)
@@ -58,7 +59,8 @@ def test_worker_processes_give_the_same_results(client, fits, variant):
         before = client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks)
         nv.tl.nbvcp(lazy, outputs=OUTPUTS, **VARIANTS[variant])
         assert client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.n_tasks) > before
-        assert_same_results(lazy, expected, rtol=1e-5)
+        # BLAS rounds a row of a float32 product differently by its place in a block, and factors pass through zero.
+        assert_same_results(lazy, expected, rtol=1e-5, atol=1e-5 if variant == "factors" else 0)
     # A worker that started JAX would reserve most of a shared GPU.
     started = client.run(lambda: bool(getattr(sys.modules.get("jax._src.xla_bridge"), "_backends", None)))
     assert not any(started.values())
