@@ -25,6 +25,7 @@ class Placer:
         self._anchors = anchors
         self._steps = CellSteps.of(w, anchors)
         self._rough_steps = self._steps.rough()
+        self._information = np.vecdot(self._steps.vectors**2, self._steps.values[:, None])  # the Hessians' diagonals
         self._genes = self._steps.design.predictor
         self._position = np.where(columns, np.cumsum(columns) - 1, len(w.mean)).astype(np.uint32)
         self._log_totals = np.log(np.exp(log_rates(anchors, w.mean)).sum(1))
@@ -58,10 +59,15 @@ class Placer:
     def _rough(self, counts: np.ndarray, log_size: np.ndarray, anchor: np.ndarray) -> Gaussian:
         start = self._anchors[anchor]
         log_mean = cell_terms(start, log_size) @ self._genes.mean.T
-        return self._rough_steps.take(counts, log_mean, None, start, anchor, _ROUGH_STEPS).posterior
+        mean, var = self._rough_steps.take(counts, log_mean, None, start, anchor, _ROUGH_STEPS).posterior
+        # That one variance would bias the next step by depth, so the information is shared out as the anchor's is.
+        return Gaussian(mean, 1 / (1 + (1 / var - 1) * self._information[anchor]))
 
     def _exact(self, counts: np.ndarray, log_size: np.ndarray, z: Gaussian, anchor: np.ndarray, n_steps: int) -> Step:
-        cells = Predictor.of_cells(z, log_size)
+        # A wide posterior raises the expected counts, and the mean moves to make up for it. That would tell shallow
+        # cells from deep ones, so they are given the width that they would have at the average depth.
+        information = (1 / z.var - 1) * np.exp(np.maximum(-log_size, 0))[:, None]
+        cells = Predictor.of_cells(z._replace(var=1 / (1 + information)), log_size)
         log_mean = cells.mean @ self._genes.mean.T
         return self._steps.take(counts, log_mean, cells.var @ self._genes.var.T, z.mean, anchor, n_steps)
 
