@@ -6,8 +6,8 @@ from pathlib import Path
 import designs
 import numpy as np
 import pandas as pd
-from common import parser, show
-from embedding import components, ours, scanpy_values, scvi_embedding, with_batches
+from common import parser, resampled_cells, show
+from embedding import components, load, ours, scanpy_values, scvi_embedding, with_batches
 from neighbourhoods import mixing, wrong
 from scoring import neighbours
 
@@ -75,6 +75,21 @@ def table(studies, methods, options, scib=False):
     return pd.DataFrame.from_dict(rows, orient="index").sort_index(axis=1)
 
 
+def small_batches(folder):
+    """Return how far eight biased batches of 30 cells, among 200,000, lie from the other cells of their types."""
+    adata = load(folder, "zheng_sorted_pbmc")
+    counts, origin = resampled_cells(adata.X, 200_000)
+    batch = np.where(np.arange(200_000) < 240, 1 + np.arange(200_000) // 30, 0)
+    counts = designs.plant(counts, batch, np.random.default_rng(0), 0.5)
+    offsets = {}
+    for method, key in (("no batch_key", None), ("ours", batch)):
+        points = pd.DataFrame(ours(counts, key))
+        # Each cell has unbiased copies, which show where it belongs.
+        home = points[batch == 0].groupby(origin[batch == 0]).mean().loc[origin[:240]].to_numpy()
+        offsets[method] = np.linalg.norm((points[:240] - home).groupby(batch[:240]).mean(), axis=1)
+    return pd.DataFrame(offsets).assign(kept=lambda table: table["ours"] / table["no batch_key"])
+
+
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--scvi", action="store_true", help="add scVI on the real studies, which takes an hour")
@@ -89,9 +104,11 @@ def main():
     # One wrong neighbour in a thousand is added, since some studies have none.
     ratios = (real["wrong"] + 0.001).div(real["wrong", "Harmony"] + 0.001, axis=0)
     show("Geometric mean of wrong neighbours, over Harmony's", np.exp(np.log(ratios).mean()))
-    for title, makers in (("Planted biases", designs.PLANTED), ("Types that batches do not share", designs.UNSHARED)):
+    arranged = {"Planted": designs.PLANTED, "Types not shared": designs.UNSHARED, "One type": designs.ONE_POPULATION}
+    for title, makers in arranged.items():
         studies = ((name, make(options.data)) for name, make in makers.items())
         show(title, table(studies, ["Harmony", "no batch_key", "ours"], options))
+    show("Small batches in a large study", small_batches(options.data))
 
 
 if __name__ == "__main__":

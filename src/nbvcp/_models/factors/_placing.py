@@ -15,6 +15,7 @@ _CELLS = 160  # in a slab, whose few arrays then stay in the cache
 _ROUGH_STEPS = 2  # that leave out the predictor's variance, and so take half as long
 # In each round. Most cells settle in the first. The rest take more at a time, which share the predictor's variance.
 _EXACT_STEPS = (1, 2, 3, 3, 3, 3, 3, 3)
+_EVENING = 0.5  # as a power of the missing depth: both 0 and 1 let more of it into the embedding
 _SETTLED = 1.5  # nats: after a step that gains less, far less than the posterior's width is left to go
 
 
@@ -65,8 +66,8 @@ class Placer:
 
     def _exact(self, counts: np.ndarray, log_size: np.ndarray, z: Gaussian, anchor: np.ndarray, n_steps: int) -> Step:
         # A wide posterior raises the expected counts, and the mean moves to make up for it. That would tell shallow
-        # cells from deep ones, so they are given the width that they would have at the average depth.
-        information = (1 / z.var - 1) * np.exp(np.maximum(-log_size, 0))[:, None]
+        # cells from deep ones, so they are given part of the information that they lack.
+        information = (1 / z.var - 1) * np.exp(_EVENING * np.maximum(-log_size, 0))[:, None]
         cells = Predictor.of_cells(z._replace(var=1 / (1 + information)), log_size)
         log_mean = cells.mean @ self._genes.mean.T
         return self._steps.take(counts, log_mean, cells.var @ self._genes.var.T, z.mean, anchor, n_steps)
