@@ -75,18 +75,20 @@ def table(studies, methods, options, scib=False):
     return pd.DataFrame.from_dict(rows, orient="index").sort_index(axis=1)
 
 
-def small_batches(folder):
-    """Return how far eight biased batches of 30 cells, among 200,000, lie from the other cells of their types."""
+def small_batches(folder, n_cells=200_000, sd=1.0):
+    """Return how far eight biased batches of 30 cells lie from where they belong, beside what chance gives."""
     adata = load(folder, "zheng_sorted_pbmc")
-    counts, origin = resampled_cells(adata.X, 200_000)
-    batch = np.where(np.arange(200_000) < 240, 1 + np.arange(200_000) // 30, 0)
-    counts = designs.plant(counts, batch, np.random.default_rng(0), 0.5)
+    counts, origin = resampled_cells(adata.X, n_cells)
+    batch = np.where(np.arange(n_cells) < 240, 1 + np.arange(n_cells) // 30, 0)
+    counts = designs.plant(counts, batch, np.random.default_rng(0), sd)
     offsets = {}
     for method, key in (("no batch_key", None), ("ours", batch)):
         points = pd.DataFrame(ours(counts, key))
         # Each cell has unbiased copies, which show where it belongs.
         home = points[batch == 0].groupby(origin[batch == 0]).mean().loc[origin[:240]].to_numpy()
-        offsets[method] = np.linalg.norm((points[:240] - home).groupby(batch[:240]).mean(), axis=1)
+        errors = (points[:240] - home).groupby(batch[:240])
+        offsets[method] = np.linalg.norm(errors.mean(), axis=1)
+    offsets["noise"] = np.linalg.norm(errors.sem(), axis=1)
     return pd.DataFrame(offsets).assign(kept=lambda table: table["ours"] / table["no batch_key"])
 
 
