@@ -108,7 +108,7 @@ def _factors(sample: CellSample) -> list[str]:
     if not sample.has_factors or (n_above := sample.factors.n_above_noise) is None:
         return []
     if not n_above:
-        return ["Factors: NONE rises above noise. Any clusters of these cells, and their markers, would be made up."]
+        return ["Factors: NONE rises above noise. Any clusters of these cells, and their markers, may well be chance."]
     return [f"Factors: {n_above} of {len(sample.factors.strength)} rise clearly above noise."]
 
 

@@ -17,7 +17,7 @@ from ._index import Index
 
 _SAMPLE = 4000
 _SPARSEST = 2  # times a known cell's spacing: companions that are farther off than this are of other types
-_SHARE_OF_NOISE = 0.75  # that lies between neighbours in real data
+_SHARE_OF_NOISE = 0.4  # that lies between neighbours, at the least, in real data
 _CLOSEST = 0.75  # of the usual distance; a cell that is closer still must not hide its companions' novelty
 _POOL_CELLS = 12  # whose counts are summed, since one cell's bursts would pass for markers
 _MOST_POOLS = 256

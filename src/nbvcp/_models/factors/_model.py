@@ -93,8 +93,8 @@ class Factors(Fit):
         genes = fit_genes(problem, (problem.totals + _PSEUDO_COUNT) / mean_total)
         if not genes.n_above_noise:
             messages.warn(
-                "No factor rises above noise: these cells seem to differ in nothing but depth. Clustering would still "
-                "cut them into groups, and tests would find those groups' markers, but none would be real."
+                "No factor rises above noise: these cells seem to differ in little but depth. Clustering would still "
+                "cut them into groups, and tests would find those groups' markers, as they do for pure noise."
             )
         w = genes.w.mean
         w_sd = np.sqrt(genes.w.var)
