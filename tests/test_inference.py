@@ -5,7 +5,7 @@ import numpy as np
 import numpyro
 import pytest
 from helpers import assert_same_results, theta
-from hypothesis import assume, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from numpyro.infer import MCMC, NUTS
 from scipy import sparse, special, stats
@@ -149,10 +149,12 @@ def test_thinning_scales_theta_and_keeps_r():
 
 @settings(max_examples=60)
 @given(st.integers(0, 10_000), st.integers(2, 200), st.integers(10, 100), st.sampled_from([0.3, 0.9, 0.999]))
+@example(0, 158, 10, 0.3)  # three quarters of the cells are empty
 def test_small_and_shallow_fits_converge_near_the_counts(seed, n_cells, n_genes, p):
     adata = nv.datasets.simulate(n_cells, n_genes, p=p, rng=seed)
     assume(adata.X.sum() > 30)
     nv.tl.nbvcp(adata, outputs=())
     uns = adata.uns["nbvcp"]
     assert uns["elbo"][-1] < 0
-    assert uns["r_total"] * theta(adata).sum() == pytest.approx(adata.X.sum(), rel=0.5)
+    fitted = adata.obs["nbvcp_total"].to_numpy() > 0  # empty cells are left out of the likelihood
+    assert uns["r_total"] * theta(adata)[fitted].sum() == pytest.approx(adata.X.sum(), rel=0.5)

@@ -9,7 +9,7 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from helpers import VARIANTS, assert_same_results
+from helpers import NOISE_ALONE, VARIANTS, assert_same_results
 from threadpoolctl import threadpool_info
 
 import nbvcp as nv
@@ -73,6 +73,7 @@ def blas_threads():
     }
 
 
+@NOISE_ALONE
 def test_different_models_in_threads_give_the_serial_results_and_restore_blas(fits):
     names = ["default", "own_p", "groups", "factors"]
     serial = [fits(name) for name in names]

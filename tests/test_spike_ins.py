@@ -3,7 +3,7 @@
 import anndata as ad
 import numpy as np
 import pytest
-from helpers import VARIANTS, assert_same_results
+from helpers import NOISE_ALONE, VARIANTS, assert_same_results
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -43,6 +43,7 @@ def reference():
 
 
 @pytest.mark.parametrize("variant", ["default", "constant", "own_p_gates", "factors"])
+@NOISE_ALONE
 def test_every_model_tells_capture_from_size_in_fits_and_projections(variant):
     adata = nv.tl.nbvcp(
         planted(), spike_ins="input", outputs="denoised", reference_depth=300, copy=True, **VARIANTS[variant]
@@ -57,6 +58,7 @@ def test_every_model_tells_capture_from_size_in_fits_and_projections(variant):
 
 
 @pytest.mark.parametrize("variant", ["default", "factors"])
+@NOISE_ALONE
 def test_all_else_is_as_if_the_spike_ins_were_masked(variant):
     options = {"outputs": ["log1p", "resampled", "fractions", "residuals"], "copy": True, **VARIANTS[variant]}
     measured = nv.tl.nbvcp(planted(), spike_ins="input", **options)

@@ -62,6 +62,8 @@ class Genewise(Proportional):
         own = Own(
             *(table[:, 0] for table in own_parameters(problem.statistics, problem.totals, cells.capture, problem.real))
         )
+        if problem.plan.zero_inflated and not problem.plan.shared_p:  # then `r` is the gene's own, beside its gate
+            own = own._replace(dispersion=1 / fit.r, dispersion_sd=fit.r_sd / fit.r**2)
         return fit.changed(**own._asdict())
 
     def _genes(self) -> CountDistribution:
