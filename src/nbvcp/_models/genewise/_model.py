@@ -16,6 +16,11 @@ from .._interface import Labels, Marginal, Problem
 from .._proportional import Proportional
 from ._cells import place_cells
 
+# The rows and columns of each gene's stored covariance.
+LOG_MEAN = 0
+LOGIT_P = 1
+LOGIT_GATE = 2
+
 _MEASURED_LOGIT_VARIANCE = 0.1  # a gate's odds are then known within a factor of two
 
 
@@ -23,11 +28,11 @@ _MEASURED_LOGIT_VARIANCE = 0.1  # a gate's odds are then known within a factor o
 class Genewise(Proportional):
     """Counts are zero with probability gate[gene], and otherwise NB(r[gene], θ[cell, gene])."""
 
-    p: Any = stored("var")
-    p_sd: Any = stored("var")
+    p: np.ndarray = stored("var")
+    p_sd: np.ndarray = stored("var")
     gate: np.ndarray = stored("var", optional=True)
     gate_sd: np.ndarray = stored("var", optional=True)
-    covariance: np.ndarray = stored("varm")  # 3 × 3, flattened: of log mean, logit p and logit gate
+    covariance: np.ndarray = stored("varm")  # 3 × 3, flattened
 
     @reported("uns", "p")
     def typical_p(self) -> float:
@@ -41,34 +46,41 @@ class Genewise(Proportional):
     def gate_identified(self) -> np.ndarray | None:
         if self.gate is None:
             return None
-        # On the logit scale too, so that a large gate counts as measured although its spread is wide.
         narrowed = self.gate_sd < stats.beta.std(*self.params["priors"]["gate"]) / 2
-        return narrowed | (self.covariance[:, -1] < _MEASURED_LOGIT_VARIANCE)
+        # A large gate counts as measured by its odds, although its own spread is wide.
+        odds_known = self._covariance[:, LOGIT_GATE, LOGIT_GATE] < _MEASURED_LOGIT_VARIANCE
+        return narrowed | odds_known
+
+    @property
+    def _covariance(self) -> np.ndarray:
+        return self.covariance.reshape(-1, 3, 3)
 
     @classmethod
     def fit(cls, problem: Problem) -> Self:
-        from ._inference import fit_genes
+        from ._inference import fit_genes  # it imports JAX, which a stored fit does not need
 
         statistics = problem.statistics.with_remainder(problem.totals)
-        genes, prior, guess = fit_genes(statistics, problem)
-        fit = cls(**genes, capture_prior=prior, mean_capture=1.0, prior_scale=1.0)
-        cells, mean = place_cells(statistics, fit._genes(), prior, guess), fit._genes().mean
+        fields, prior, guess = fit_genes(statistics, problem)
+        fit = cls(capture_prior=prior, mean_capture=1.0, prior_scale=1.0).changed(**fields)
+        genes = fit._genes()
+        cells = place_cells(statistics, genes, prior, guess)
         fit = fit.with_capture(cells.capture, cells.cv).changed(
             mass=cells.mass,
             r_total=float(np.nansum(fit.r)),
-            expected_total=np.nansum(mean, keepdims=True),
+            expected_total=np.nansum(genes.mean, keepdims=True),
         )
-        fit = fit.subset(genes=slice(len(problem.statistics.mask)))
-        own = Own(
-            *(table[:, 0] for table in own_parameters(problem.statistics, problem.totals, cells.capture, problem.real))
-        )
+        fit = fit.subset(genes=slice(len(problem.statistics.mask)))  # without the remainder
+
+        by_group = own_parameters(problem.statistics, problem.totals, cells.capture, problem.real)
+        own = Own(*(table[:, 0] for table in by_group))
         if problem.plan.zero_inflated and not problem.plan.shared_p:  # then `r` is the gene's own, beside its gate
             own = own._replace(dispersion=1 / fit.r, dispersion_sd=fit.r_sd / fit.r**2)
         return fit.changed(**own._asdict())
 
     def _genes(self) -> CountDistribution:
         """Return each gene's distribution at a capture of 1 on the prior's scale."""
-        return CountDistribution(self.r, self.theta / self.prior_scale, 0 * self.r if self.gate is None else self.gate)
+        gate = np.zeros_like(self.r) if self.gate is None else self.gate
+        return CountDistribution(self.r, self.theta / self.prior_scale, gate)
 
     def place(self, statistics: Statistics, totals: np.ndarray, labels: Labels) -> Self:
         cells = place_cells(statistics, self._genes(), self.capture_prior)
@@ -84,36 +96,55 @@ class Genewise(Proportional):
         return rates if self.gate is None else CountDistribution(rates.r, rates.theta / (1 - self.gate), self.gate)
 
     def log_predictive(self, statistics: Statistics, labels: Labels) -> np.ndarray:
-        genes, pairs, prior = self._genes(), PairIndex(statistics.histogram, len(self.r)), self.population_prior()
+        genes = self._genes()
+        # The terms that do not depend on capture are tabulated for each pair of a gene and a count.
+        pairs = PairIndex(statistics.histogram, len(self.r))
         r, odds, gate = (values[pairs.gene] for values in genes)
         table = np.nan_to_num(log_coefficient(pairs.value, r) + pairs.value * np.log(odds) + np.log1p(-gate))
         of_pairs = statistics.reduce(lambda block: Summary({"sum": pairs.indicators(block) @ table}, {})).cells["sum"]
-        return of_pairs + place_cells(statistics, genes, None if prior is None else prior[:, 0]).log_evidence
+        prior = self.population_prior()
+        cells = place_cells(statistics, genes, None if prior is None else prior[:, 0])
+        return of_pairs + cells.log_evidence
 
     def draws(self, n_draws: int, rng: np.random.Generator) -> Iterator[Self]:
-        covariance = self.covariance.reshape(-1, 3, 3)
+        covariance = self._covariance
         cholesky = np.linalg.cholesky(covariance + 1e-14 * np.eye(3))  # an absent gate has no variance
-        median = self._genes().mean * self.prior_scale * np.exp(-covariance[:, 0, 0] / 2)
-        location = None if self.gate is None else logit_normal_location(self.gate, np.sqrt(covariance[:, 2, 2]))
+        median_of_mean = self._genes().mean * self.prior_scale * np.exp(-covariance[:, LOG_MEAN, LOG_MEAN] / 2)
+        if self.gate is not None:
+            logit_gate = logit_normal_location(self.gate, np.sqrt(covariance[:, LOGIT_GATE, LOGIT_GATE]))
         for _ in range(n_draws):
             noise = rng.standard_normal((len(self.r), 3))
-            noise[:, 1] = noise[0, 1] if self.params["shared_p"] else noise[:, 1]
-            of_mean, of_odds, of_gate = np.einsum("gij,gj->ig", cholesky, noise)
-            theta, gate = self.theta * np.exp(of_odds), None if location is None else expit(location + of_gate)
-            r = median * np.exp(of_mean) / theta / (1 if gate is None else 1 - gate)
+            if self.params["shared_p"]:
+                noise[:, LOGIT_P] = noise[0, LOGIT_P]
+            deviation = np.einsum("gij,gj->ig", cholesky, noise)
+            theta = self.theta * np.exp(deviation[LOGIT_P])
+            r = median_of_mean * np.exp(deviation[LOG_MEAN]) / theta
+            gate = None
+            if self.gate is not None:
+                gate = expit(logit_gate + deviation[LOGIT_GATE])
+                r /= 1 - gate
             yield self.with_drawn_capture(rng).changed(r=r, p=theta / (theta + self.mean_capture), gate=gate)
 
     def n_parameters(self) -> int:
-        shared_p, per_gene = self.params["shared_p"], 2 + (self.gate is not None)
-        return int((per_gene - shared_p) * self.fitted.sum() + shared_p + (self.capture_prior is not None))
+        n_genes = int(self.fitted.sum())
+        n_p = 1 if self.params["shared_p"] else n_genes
+        n_gates = 0 if self.gate is None else n_genes
+        of_capture = 0 if self.capture_prior is None else 1
+        return n_genes + n_p + n_gates + of_capture
 
     def compositions(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        r, _, gate = genes = self._genes()
-        return {"": (genes.mean * self.prior_scale / self.expected_total[0], r * (1 - gate) / (1 + gate * r))}
+        genes = self._genes()
+        fraction = genes.mean * self.prior_scale / self.expected_total[0]
+        concentration = genes.r * (1 - genes.gate) / (1 + genes.gate * genes.r)  # of a Gamma with the same variance
+        return {"": (fraction, concentration)}
 
     def variables(self) -> dict[str, tuple[Any, dict[str, Any]]]:
-        gate = {} if self.gate is None else {"gate": (self.gate, {"gene": None})}
-        return super().variables() | gate | ({"p": (self.p[0], {})} if self.params["shared_p"] else {})
+        variables = super().variables()
+        if self.gate is not None:
+            variables["gate"] = (self.gate, {"gene": None})
+        if self.params["shared_p"]:
+            variables["p"] = (self.p[0], {})
+        return variables
 
     def marginals(self) -> Iterator[Marginal]:
         if self.params["shared_p"]:
