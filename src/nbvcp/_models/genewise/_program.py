@@ -29,6 +29,7 @@ OWN_P = -2
 _MEAN = -1
 
 _LEAST_CURVATURE = 0.4  # as a multiple of the guide's, so that one step cannot widen the guide much
+_LONGEST_STEP = 1.0  # in a logit or a log mean, beyond which the curvature has changed; half as much is slower
 _BOOST = 1.3  # Adam takes 0.7 of a step; genes are independent, so they can take 0.9
 
 
@@ -161,16 +162,27 @@ def natural_gradient(gradient: Params, params: Params, inputs: GeneInputs) -> Pa
     below = jnp.tri(len(factor), k=-1)[..., None]
     whitened_loc = (factor * gradient["loc"][:, None]).sum(0)
     whitened_slope = below * (factor[:, :, None] * gradient["slope"][:, None]).sum(0)
+    # A wide guide reaches where the loss grows exponentially, so it is stiffer than its Fisher information says.
+    variance = jnp.exp(2 * params["log_scale"])
     natural = {
-        "log_scale": jnp.log(curvature) / 2,
-        "loc": (damped * whitened_loc).sum(1),
-        "slope": (damped[:, :, None] * whitened_slope).sum(1) * jnp.exp(-2 * params["log_scale"]),
+        "log_scale": jnp.log(curvature) / 2 / (1 + variance),
+        "loc": _within_reach((damped * whitened_loc).sum(1)),
+        "slope": (damped[:, :, None] * whitened_slope).sum(1) / variance,
     }
     if inputs.p_prior is not None:
         curvature = _curvature(gradient["p_log_scale"])
         natural["p_log_scale"] = jnp.log(curvature) / 2
         natural["p_loc"] = gradient["p_loc"] * jnp.exp(2 * params["p_log_scale"]) / jnp.maximum(curvature, 1)
     return {name: _BOOST * step for name, step in natural.items()}
+
+
+def _within_reach(step: jax.Array) -> jax.Array:
+    """Shorten each gene's step as a whole.
+
+    Adam would clip each parameter apart. A long step of an uncertain gate would then drag along a well-known mean, and
+    the loss of a few such genes would shorten the steps of all.
+    """
+    return step / jnp.maximum(jnp.abs(step).max(0) / _LONGEST_STEP, 1)
 
 
 def _curvature(gradient_of_log_scale: Array) -> jax.Array:
