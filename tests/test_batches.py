@@ -64,7 +64,7 @@ def test_many_tiny_batches_mix():
 
 
 def test_small_batches_in_a_large_study_are_corrected(monkeypatch):
-    monkeypatch.setattr(_fitting, "_SAMPLE", 300)
+    monkeypatch.setattr(_fitting, "_SUBSAMPLE", 300)
     rng = np.random.default_rng(0)
     adata = cell_types(rng, (2000, 2000, 2000), n_genes=100)[rng.permutation(6000)].copy()
     adata.obs["batch"] = batch = np.where(np.arange(6000) < 120, 1 + np.arange(6000) // 30, 0)

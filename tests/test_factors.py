@@ -153,7 +153,7 @@ def test_genes_can_be_kept_out_of_the_embedding_without_changing_depth():
 
 
 def test_a_rare_population_survives_the_sampling(monkeypatch):
-    monkeypatch.setattr(_fitting, "_SAMPLE", 500)
+    monkeypatch.setattr(_fitting, "_SUBSAMPLE", 500)
     adata = cell_types(np.random.default_rng(0), (10_000, 9980, 20))
     nv.tl.nbvcp(adata, n_factors=N_FACTORS, outputs=())
     assert (neighbours(adata)[-20:] >= 19_980).mean() > 0.95

@@ -35,7 +35,7 @@ def small_case(seed=0, n_cells=80, n_genes=30):
 
 def fit(counts, log_size, start, **options):
     history = History(nv.SVIOptions(**options))
-    state = _inference.fit_sample(sparse.csr_array(counts), log_size, start, history, np.random.default_rng(0))
+    state = _inference.fit_subsample(sparse.csr_array(counts), log_size, start, history, np.random.default_rng(0))
     return state, history
 
 
@@ -85,7 +85,7 @@ def test_placing_finds_the_fitted_cells_again(solved):
 
 
 def test_a_falling_elbo_is_not_convergence(monkeypatch):
-    honest = _inference.Sample.step_genes
+    honest = _inference.Subsample.step_genes
     calls = []
 
     def spoiled(sample, state):
@@ -93,7 +93,7 @@ def test_a_falling_elbo_is_not_convergence(monkeypatch):
         w = honest(sample, state)
         return w._replace(mean=w.mean + 0.5) if len(calls) == 6 else w
 
-    monkeypatch.setattr(_inference.Sample, "step_genes", spoiled)
+    monkeypatch.setattr(_inference.Subsample, "step_genes", spoiled)
     stopped = fit(*small_case(), max_steps=5, tolerance=1e-8)[1]
     assert stopped.losses[-1] == stopped.losses[-2]
     assert not stopped.converged

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numba
 import numpy as np
@@ -18,6 +17,8 @@ _BINS = 8  # counts from 0 to 7 have their own bins, and the rest share one
 _LEAST_MEAN = 0.05
 # The log of a residual variance is near enough normal when its standard deviation is below this.
 _LARGEST_ERROR = 0.15
+_TAILS = 3  # that Bonferroni's correction counts: the histogram's one, and the variance's two
+_MOMENTS = ("residuals", "mean", "square")  # the columns of a table, so that a gene's sums share a line of the cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,8 @@ class Goodness(Record):
 
 def goodness(counts: Counts, whole_fit: Fit, real: np.ndarray) -> Goodness:
     """Compare the counts with the fit."""
-    fitted, n_cells = whole_fit.fitted, real.sum()
+    fitted = whole_fit.fitted
+    n_cells = real.sum()
     if not n_cells or not fitted.any():
         raise ValueError("The object has no fitted genes left, or only near-empty cells.")
     fit = whole_fit.subset(genes=fitted)
@@ -48,12 +50,15 @@ def goodness(counts: Counts, whole_fit: Fit, real: np.ndarray) -> Goodness:
     bins = observed["bins"].T.astype(float)
     bins[0] = n_cells - bins.sum(0)
     residual_variance = (observed["residuals"] + zeros_of_genes) / n_cells
+    expected_bins = np.vstack([expected["bins"], n_cells - expected["bins"].sum(0)])
+    expected_variance = 1 - expected["absorbed"] / n_cells
     misfit = np.maximum(
-        _histogram_score(bins, np.vstack([expected["bins"], n_cells - expected["bins"].sum(0)])),
-        _variance_score(residual_variance, 1 - expected["absorbed"] / n_cells, expected["kurtosis"] / n_cells, n_cells),
+        _histogram_score(bins, expected_bins),
+        _variance_score(residual_variance, expected_variance, expected["kurtosis"] / n_cells, n_cells),
     )
     # Noise in the fitted captures biases both statistics a little, which many shallow cells would make significant.
-    misfit /= np.sqrt(1 + n_cells * np.mean(fit.capture_cv[real] ** 2) ** 2 / 4)
+    bias = np.mean(fit.capture_cv[real] ** 2) / 2
+    misfit /= np.sqrt(1 + n_cells * bias**2)
     moments = {"zeros_ungated": expected["ungated_zeros"] / n_cells}
     for name, sums in (("observed", observed), ("expected", expected)):
         moments[f"mean_{name}"] = sums["mean"] / n_cells
@@ -64,8 +69,7 @@ def goodness(counts: Counts, whole_fit: Fit, real: np.ndarray) -> Goodness:
         zeros_expected=expected["bins"][0] / n_cells,
         zeros_observed=bins[0] / n_cells,
         misfit=misfit,
-        # Bonferroni over the histogram's tail and the variance's two.
-        misfit_fdr=stats.false_discovery_control(np.minimum(3 * stats.norm.sf(misfit), 1)),
+        misfit_fdr=stats.false_discovery_control(np.minimum(_TAILS * stats.norm.sf(misfit), 1)),
         moments={name: spread(values, fitted) for name, values in moments.items()},
     ).spread(fitted)
 
@@ -87,47 +91,51 @@ def _expect(fit: Fit) -> dict[str, np.ndarray]:
         # Fitting a cell's capture absorbs some of each residual, by the gene's information on that capture.
         sums["absorbed"] = (capture_variance * mean**2 / variance).sum(0)
         for name, values in sums.items():
-            expected.setdefault(name, np.zeros((*values.shape[:-1], len(fit.r))))[..., genes] += values
+            if name not in expected:
+                expected[name] = np.zeros((*values.shape[:-1], len(fit.r)))
+            expected[name][..., genes] += values
     return expected
 
 
 def _observe(block: sparse.csr_array, fit: Fit, real: np.ndarray, *, fitted: np.ndarray, scored: np.ndarray) -> Summary:
     block = block if fitted.all() else block[:, fitted]
     model = fit.distribution(per_entry(block, np.arange(len(real))), block.indices)
-    of_cells, moments, bins = np.zeros(len(real)), np.zeros((block.shape[1], 3)), np.zeros((block.shape[1], _BINS + 1))
-    _add_entries(
-        block.data, block.indices, block.indptr, model.mean, model.variance, real, scored, of_cells, moments, bins
+    moments = np.zeros((block.shape[1], len(_MOMENTS)))
+    bins = np.zeros((block.shape[1], _BINS + 1))
+    of_cells = _add_entries(
+        block.data, block.indices, block.indptr, model.mean, model.variance, real, scored, moments, bins
     )
-    return Summary(
-        {"residuals": of_cells}, dict(zip(("residuals", "mean", "square"), moments.T, strict=True)) | {"bins": bins}
-    )
+    of_genes = dict(zip(_MOMENTS, moments.T, strict=True))
+    return Summary({"residuals": of_cells}, of_genes | {"bins": bins})
 
 
 @numba.njit(nogil=True, cache=True, error_model="numpy")
 def _add_entries(
-    data: Any,
-    genes: Any,
-    indptr: Any,
-    mean: Any,
-    variance: Any,
-    real: Any,
-    scored: Any,
-    of_cells: Any,
-    moments: Any,
-    bins: Any,
-) -> None:
+    data: np.ndarray,
+    genes: np.ndarray,
+    indptr: np.ndarray,
+    mean: np.ndarray,
+    variance: np.ndarray,
+    real: np.ndarray,
+    scored: np.ndarray,
+    moments: np.ndarray,
+    bins: np.ndarray,
+) -> np.ndarray:
+    """Add the non-zeros to their genes' `moments` and `bins`, and return each cell's sum of residuals."""
+    of_cells = np.empty(len(real))
     for cell in range(len(real)):
         score = 0.0
         for entry in range(np.uint32(indptr[cell]), np.uint32(indptr[cell + 1])):
-            count, gene = float(data[entry]), np.uint32(genes[entry])
+            count = float(data[entry])
+            gene = np.uint32(genes[entry])
             excess = count * (count - 2 * mean[entry]) / variance[entry]  # of the squared residual over that of a zero
-            score += excess * scored[gene]
+            score += excess if scored[gene] else 0.0
             if real[cell]:
-                moments[gene, 0] += excess
-                moments[gene, 1] += count
-                moments[gene, 2] += count * count
+                for column, value in enumerate((excess, count, count * count)):
+                    moments[gene, column] += value
                 bins[gene, np.uint32(min(data[entry], _BINS))] += 1
         of_cells[cell] = score
+    return of_cells
 
 
 def _histogram_score(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
@@ -135,13 +143,15 @@ def _histogram_score(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
     # A floor, since one cell in a bin that hardly ever fills is weaker evidence than the asymptotics make it.
     statistic = 2 * kl_div(observed, np.maximum(expected, 0.01)).sum(0)
     # A bin counts as a whole degree of freedom once a quarter of a cell is expected in it.
-    freedom = np.maximum(np.minimum(np.maximum(expected, 0) * 4, 1).sum(0) - 1, 1)
-    return (np.cbrt(statistic / freedom) - 1 + 2 / (9 * freedom)) / np.sqrt(2 / (9 * freedom))
+    freedom = np.maximum(np.clip(expected * 4, 0, 1).sum(0) - 1, 1)
+    variance = 2 / (9 * freedom)
+    return (np.cbrt(statistic / freedom) - 1 + variance) / np.sqrt(variance)
 
 
 def _variance_score(observed: np.ndarray, expected: np.ndarray, kurtosis: np.ndarray, n_cells: int) -> np.ndarray:
     """Return how far each residual variance is from what fitting capture leaves of it, in standard deviations."""
     error = np.sqrt(np.maximum(kurtosis - 1, 1) / n_cells)
+    # A gene that sets its cells' capture has lost most of its residuals to it.
     usable = (error < _LARGEST_ERROR) & (expected > 0.5) & (observed > 0)
     score = np.zeros(len(observed))
     score[usable] = np.abs(np.log(observed[usable] / expected[usable])) / error[usable]

@@ -13,98 +13,136 @@ from scipy import sparse
 from .._counts import in_threads
 from .._math._clusters import group_means, membership, seeded_clusters
 from .._math._neighbours import Neighbours, nearest, nearest_others
+from ._groups import groups_of_batches
 
 _ROUNDS = 6
+_STRIDE = 0.65  # where both sides move, each goes a little over half of the way
+
+# Finding pairs.
 _POOL = 4000  # landmarks among which neighbours are sought, so that the time is linear in batches
 _NEIGHBOURS = 20  # in other batches; fewer if those are small, so that they stay within a cell type
+_LEAST_NEIGHBOURS = 3
 _LEAST_POPULATION = 1 / 25  # of a pool, which the neighbours should not exceed
 _OWN_NEIGHBOURS = 15  # in a landmark's own batch, for its mixing
-_GRAPH_NEIGHBOURS = 10  # of those, for smoothing
-_SPACING_NEIGHBOURS = 5  # and for the distance between like cells
+_ROUNDING = 1.0001  # the two ways of measuring a pair's distance round differently
+
+# Weighing them.
+_SPACING_NEIGHBOURS = 5  # in its own batch, for the distance between like cells
 _FARTHEST = 1.1  # times that distance: a pair's weight halves here. At 1.3, related types begin to merge.
 _SHARPNESS = 8  # the power by which the weight then falls with the squared distance
-_ONE_WAY = 0.3  # the weight in the graph of a neighbour that is not mutual, which may be of another type
-_SMOOTHING_STEPS = 3
 _WELL_MIXED = 1.2  # pulls fade as a landmark's mixing rises from 0.9 to this
 _FADING = 0.3
 _LEAST_PULL = 0.25  # what remains of them, which lets a noisier batch close in on a tighter one
 _UNSUPPORTED = 0.1  # the weight of not moving, against that of a landmark's pairs
+
+# Smoothing the pulls.
+_GRAPH_NEIGHBOURS = 10  # in its own batch, or a tenth of a smaller batch
+_ONE_WAY = 0.3  # the weight in the graph of a neighbour that is not mutual, which may be of another type
+_SMOOTHING_STEPS = 3
+
+# Taking the biology out of them.
 _REGIONS = 48  # in each of which the directions of biology are found
-_REGION_CELLS = 150
+_REGION_CELLS = 150  # five for each factor, or a seventh of a smaller study
 _BIOLOGY = 3  # a move is halved along a direction with this many times the average variance
 
 
 class _Pairs(NamedTuple):
-    """Mutual neighbours in different batches, and every landmark's mixing."""
+    """Landmarks and their neighbours in other batches."""
 
     mover: np.ndarray
     partner: np.ndarray
     squared_distance: np.ndarray
-    mixing: np.ndarray
 
 
 def local_moves(points: np.ndarray, batch: np.ndarray, free: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return each landmark's move. They are of one family, and sorted by `batch`. Only the `free` ones move."""
-    members = np.split(np.arange(len(batch)), np.flatnonzero(np.diff(batch)) + 1)
-    own = list(in_threads(lambda rows: nearest_others(points[rows], _OWN_NEIGHBOURS), members))
-    graph = sparse.block_diag([_smoothing_graph(found) for found in own], format="csr")
-    pool = np.sort(rng.permutation(len(batch))[:_POOL])
-    spacing = _spacing(points, own, pool)
-    region, filters = _biology_filters(points, batch, rng)
-    # Where both sides move, each goes a little over half of the way.
-    stride = free[:, None] * np.float32(0.65 if free.all() else 1)
-    moves = np.zeros_like(points)
-    for _ in range(_ROUNDS):
-        moved = points + moves
-        pairs = _mutual_pairs(moved, batch, members, own, pool)
-        pulls = stride * _pulls(moved, pairs, spacing, graph)
-        for number, matrix in enumerate(filters):
-            moves[region == number] += pulls[region == number] @ matrix
+    """Return the move of each landmark of one family. Only the `free` ones move.
+
+    Samples of one kit find all their neighbours in one another, and none in another kit. So if the batches end up in
+    groups, those are then moved as batches in their turn.
+    """
+    moves = _moves_of_batches(points, batch, free, rng)
+    n_batches = len(np.unique(batch))
+    if n_batches == 2:
+        return moves
+    group = groups_of_batches(points + moves, batch, rng)
+    if 1 < len(np.unique(group)) < n_batches:
+        in_free_group = ~np.isin(group, group[~free])
+        moves += _moves_of_batches(points + moves, group, in_free_group, rng)
     return moves
 
 
-def _mutual_pairs(
-    points: np.ndarray, batch: np.ndarray, members: list[np.ndarray], own: list[Neighbours], pool: np.ndarray
-) -> _Pairs:
-    reach = np.empty(len(points), np.float32)
-
-    def search(number: int) -> _Pairs:
-        rows = members[number]
-        others = pool[batch[pool] != batch[rows[0]]]
-        found = nearest(points[rows], points[others], np.clip(int(len(others) * _LEAST_POPULATION), 3, _NEIGHBOURS))
-        reach[rows] = found.squared_distance[:, -1]
-        expected = len(others) / (len(others) + len(rows) - 1)
-        mixing = _share_of_nearest(found.squared_distance, own[number].squared_distance) / expected
-        movers = np.repeat(rows, found.indices.shape[1])
-        return _Pairs(movers, others[found.indices.ravel()], found.squared_distance.ravel(), mixing)
-
-    pairs = _Pairs(*map(np.concatenate, zip(*in_threads(search, list(range(len(members)))), strict=True)))
-    mutual = pairs.squared_distance <= 1.0001 * reach[pairs.partner]  # the two ways round differently
-    return _Pairs(pairs.mover[mutual], pairs.partner[mutual], pairs.squared_distance[mutual], pairs.mixing)
+def _moves_of_batches(points: np.ndarray, batch: np.ndarray, free: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    order = np.argsort(batch, kind="stable")
+    landmarks = _Landmarks(points[order], batch[order], rng)
+    biology = _BiologyFilter(points[order], batch[order], rng)
+    stride = np.where(free[order, None], _STRIDE if free.all() else 1, 0).astype(np.float32)
+    moves = np.zeros_like(points)
+    for _ in range(_ROUNDS):
+        moves += biology.removed_from(stride * landmarks.pulls(points[order] + moves))
+    return moves[np.argsort(order)]
 
 
-def _share_of_nearest(foreign: np.ndarray, own: np.ndarray) -> np.ndarray:
+class _Landmarks:
+    """What stays the same while landmarks move: their neighbours in their own batch. They are sorted by `batch`."""
+
+    def __init__(self, points: np.ndarray, batch: np.ndarray, rng: np.random.Generator) -> None:
+        self._batch = batch
+        self._members = np.split(np.arange(len(batch)), np.flatnonzero(np.diff(batch)) + 1)
+        self._own = list(in_threads(lambda rows: nearest_others(points[rows], _OWN_NEIGHBOURS), self._members))
+        self._graph = sparse.block_diag([_smoothing_graph(found) for found in self._own], format="csr")
+        self._pool = np.sort(rng.permutation(len(batch))[:_POOL])
+        # The squared distance between like cells. A tiny batch's own would span cell types, so it is capped.
+        in_batch = np.concatenate([found.squared_distance[:, :_SPACING_NEIGHBOURS].mean(1) for found in self._own])
+        in_pool = nearest(points, points[self._pool], _SPACING_NEIGHBOURS + 1).squared_distance[:, 1:].mean(1)
+        self._spacing = np.minimum(in_batch, 2 * in_pool)
+
+    def pulls(self, points: np.ndarray) -> np.ndarray:
+        """Return the smoothed mean of the ways from each landmark to its partners."""
+        (mover, partner, squared_distance), mixing = self._mutual_pairs(points)
+        half_weight_at = (self._spacing[mover] + self._spacing[partner]) / 2 * _FARTHEST**2
+        remoteness = np.minimum(squared_distance / (half_weight_at + 1e-12), 100)  # so that the power stays finite
+        weight = 1 / (1 + remoteness**_SHARPNESS)
+        # A type that only one batch holds is unmixed, but its partners of another type are not.
+        smooth_mixing = self._graph @ (self._graph @ mixing)
+        need = np.clip((_WELL_MIXED - smooth_mixing) / _FADING, _LEAST_PULL, 1)
+        strength = weight * np.minimum(need[mover], need[partner])
+
+        links = sparse.csr_array((strength.astype(np.float32), (mover, partner)), shape=self._graph.shape)
+        ways = links @ points - links.sum(1)[:, None] * points
+        support = np.bincount(mover, weight, len(points)).astype(np.float32)
+        for _ in range(_SMOOTHING_STEPS):
+            ways = self._graph @ ways
+            support = self._graph @ support
+        return ways / (support[:, None] + _UNSUPPORTED)
+
+    def _mutual_pairs(self, points: np.ndarray) -> tuple[_Pairs, np.ndarray]:
+        """Return the pairs that are within each other's reach, and each landmark's mixing."""
+        reach = np.empty(len(points), np.float32)
+        mixing = np.empty(len(points))
+
+        def search(number: int) -> _Pairs:
+            rows = self._members[number]
+            others = self._pool[self._batch[self._pool] != self._batch[rows[0]]]
+            n_neighbours = np.clip(int(len(others) * _LEAST_POPULATION), _LEAST_NEIGHBOURS, _NEIGHBOURS)
+            found = nearest(points[rows], points[others], n_neighbours)
+            reach[rows] = found.squared_distance[:, -1]
+            expected = len(others) / (len(others) + len(rows) - 1)
+            mixing[rows] = _foreign_share(found.squared_distance, self._own[number].squared_distance) / expected
+            movers = np.repeat(rows, found.indices.shape[1])
+            return _Pairs(movers, others[found.indices.ravel()], found.squared_distance.ravel())
+
+        by_batch = in_threads(search, list(range(len(self._members))))
+        pairs = _Pairs(*(np.concatenate(column) for column in zip(*by_batch, strict=True)))
+        mutual = pairs.squared_distance <= _ROUNDING * reach[pairs.partner]
+        return _Pairs(*(column[mutual] for column in pairs)), mixing
+
+
+def _foreign_share(foreign: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Return the share of each row's nearest neighbours that are foreign, given both kinds' sorted distances."""
     k = min(foreign.shape[1], _OWN_NEIGHBOURS)
-    farthest = np.partition(np.hstack([foreign[:, :k], own]), k - 1, axis=1)[:, k - 1 : k]
-    return (foreign[:, :k] <= farthest).mean(1)
-
-
-def _pulls(points: np.ndarray, pairs: _Pairs, spacing: np.ndarray, graph: sparse.csr_array) -> np.ndarray:
-    """Return the smoothed mean of the ways from each landmark to its partners."""
-    mover, partner = pairs.mover, pairs.partner
-    usual = (spacing[mover] + spacing[partner]) / 2 * _FARTHEST**2
-    weight = 1 / (1 + np.minimum(pairs.squared_distance / (usual + 1e-12), 100) ** _SHARPNESS)
-    # A type that only one batch holds is unmixed, but its partners of another type are not.
-    need = np.clip((_WELL_MIXED - graph @ (graph @ pairs.mixing)) / _FADING, _LEAST_PULL, 1)
-    strength = (weight * np.minimum(need[mover], need[partner])).astype(np.float32)
-    links = sparse.csr_array((strength, (mover, partner)), shape=graph.shape)
-    ways = links @ points - links.sum(1)[:, None] * points
-    support = np.bincount(mover, weight, len(points)).astype(np.float32)
-    for _ in range(_SMOOTHING_STEPS):
-        ways = graph @ ways
-        support = graph @ support
-    return ways / (support[:, None] + _UNSUPPORTED)
+    of_both = np.hstack([foreign[:, :k], own])
+    farthest = np.partition(of_both, k - 1, axis=1)[:, k - 1]
+    return (foreign[:, :k] <= farthest[:, None]).mean(1)
 
 
 def _smoothing_graph(own: Neighbours) -> sparse.csr_array:
@@ -113,27 +151,36 @@ def _smoothing_graph(own: Neighbours) -> sparse.csr_array:
     indices = own.indices[:, : np.clip(n // 10, 2, _GRAPH_NEIGHBOURS)]
     indptr = np.arange(n + 1) * indices.shape[1]
     links = sparse.csr_array((np.ones(indices.size, np.float32), indices.ravel(), indptr), shape=(n, n))
-    links = links.minimum(links.T) + links * np.float32(_ONE_WAY) + sparse.eye_array(n, dtype=np.float32)
-    return sparse.diags_array(1 / links.sum(1)) @ links
+    mutual = links.minimum(links.T)
+    weights = mutual + links * np.float32(_ONE_WAY) + sparse.eye_array(n, dtype=np.float32)
+    return sparse.diags_array(1 / weights.sum(1)) @ weights
 
 
-def _spacing(points: np.ndarray, own: list[Neighbours], pool: np.ndarray) -> np.ndarray:
-    """Return the squared distance between like cells. A tiny batch's own would span cell types, so it is capped."""
-    in_batch = np.concatenate([found.squared_distance[:, :_SPACING_NEIGHBOURS].mean(1) for found in own])
-    in_pool = nearest(points, points[pool], _SPACING_NEIGHBOURS + 1).squared_distance[:, 1:].mean(1)
-    return np.minimum(in_batch, 2 * in_pool)
+class _BiologyFilter:
+    """Shortens moves along the directions in which the cells of a region differ within their own batches."""
+
+    def __init__(self, points: np.ndarray, batch: np.ndarray, rng: np.random.Generator) -> None:
+        region = seeded_clusters(points, min(_REGIONS, len(points) // 20 + 1), rng)
+        self._members = [np.flatnonzero(region == number) for number in range(region.max() + 1)]
+        n_cells = np.clip(len(points) // 7, 2, _REGION_CELLS)
+        around_centres = nearest(group_means(region, points), points, n_cells).indices
+        scatters = [_scatter_within_batches(points[rows], batch[rows]) for rows in around_centres]
+        variance, directions = np.linalg.eigh(scatters)
+        halved_at = _BIOLOGY * variance.mean(1, keepdims=True) + 1e-12
+        kept = 1 / (1 + (variance / halved_at) ** 2)
+        self._matrices = (directions * kept[:, None]) @ directions.mT
+
+    def removed_from(self, moves: np.ndarray) -> np.ndarray:
+        filtered = np.empty_like(moves)
+        for rows, matrix in zip(self._members, self._matrices, strict=True):
+            filtered[rows] = moves[rows] @ matrix
+        return filtered
 
 
-def _biology_filters(points: np.ndarray, batch: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Return each landmark's region, and for each region the matrix that takes the biology out of a move."""
-    region = seeded_clusters(points, min(_REGIONS, len(points) // 20 + 1), rng)
-    scatters = []
-    for rows in nearest(group_means(region, points), points, np.clip(len(points) // 7, 2, _REGION_CELLS)).indices:
-        centred = points[rows] - points[rows].mean(0)
-        by_batch = membership(batch[rows])
-        # One imaginary cell at the centre keeps a batch's only cell from being explained away.
-        within = centred - (by_batch @ centred / (by_batch.sum(1)[:, None] + 1))[batch[rows]]
-        scatters.append(within.T @ within)
-    variance, directions = np.linalg.eigh(scatters)
-    kept = 1 / (1 + (variance / (_BIOLOGY * variance.mean(1, keepdims=True) + 1e-12)) ** 2)
-    return region, (directions * kept[:, None]) @ directions.mT
+def _scatter_within_batches(points: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    centred = points - points.mean(0)
+    by_batch = membership(batch)
+    # One imaginary cell at the centre keeps a batch's only cell from being explained away.
+    batch_means = by_batch @ centred / (by_batch.sum(1)[:, None] + 1)
+    within = centred - batch_means[batch]
+    return within.T @ within

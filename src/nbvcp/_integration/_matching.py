@@ -11,27 +11,32 @@ import numpy as np
 from .._math._neighbours import nearest
 from .._math._predictor import log_rates
 
-MOVING_CELLS = 600  # that are compared; more find the same translation
+# Finding the translation. More cells on either side, or more steps, find the same one.
+MOVING_CELLS = 600
 TARGET_CELLS = 1200
 _MOST_STEPS = 8
 _SETTLED = 0.003  # a squared step, over the squared distance within pairs
 _NEIGHBOURS = 20  # on each side, or a fifth of a smaller side
+
+# The evidence for it.
 # The shared structure, over what matched cells do not share, is about 1 within a population, and 2 to 9 across several.
 _ONE_POPULATION = 1.75
 _ONE_POPULATION_IN_GENES = 0.09  # the shared variance of log expression, which is 0.3 or more in a tissue
-_JUDGED_FACTORS = 30
+_JUDGED_FACTORS = 30  # the thresholds hold for so many, whatever the user has asked for
 _UNSHARED_IN_WEAK_FACTOR = 0.4  # of its variance
 _EVIDENCE_POWER = 4  # steep, so that one population may change 2.5% of the genes, and a whole tissue any share
+_FULL_COVERAGE = 0.3  # of the target's cells, of which about half are in pairs if both sides are one population
+_MOST_WARY_EVIDENCE = 2  # one type in two states passes for two populations, and would slide to a related type
+
+# The signs that it is biology.
 _SWITCHED = 2.0  # a log fold change that a technical bias seldom reaches
 _MOST_SWITCHED = 0.025  # of the expressed genes: kits and donors stay under this, and cell lines and lineages pass it
 _MOST_ALONG_BIOLOGY = 1.25  # a random direction has 1, and that between related types 1.5 to 3.5
 _FEWER_FACTORS_POWER = 0.4  # among fewer factors the average direction is stronger, by about this power
 _COUNTING_NOISE = 0.4  # its variance along any weighted factor that has not faded, which is no biology
 _NEGLIGIBLE_SHIFT = 0.25  # squared, over the shared structure; the direction of a shorter one is noise
-_FULL_COVERAGE = 0.3  # of the target's cells, which about half are in pairs if both sides are one population
-_MOST_WARY_EVIDENCE = 2  # one type in two states passes for two populations, and would slide to a related type
 _NEXT_TO_NONE = 0.25  # of the most that may be switched
-_PROFILE_CELLS = 100
+_PROFILE_CELLS = 100  # pairs, which are enough for a mean profile
 
 
 class Match(NamedTuple):
@@ -46,7 +51,7 @@ class Match(NamedTuple):
 def match(
     moving: np.ndarray, target: np.ndarray, weights: np.ndarray, coefficients: np.ndarray, *, wary: bool
 ) -> Match:
-    """Match two random samples of factors. `coefficients` are the genes' intercepts and loadings.
+    """Match two shuffled sets of factors. `coefficients` are the genes' intercepts and loadings.
 
     A query needs a `wary` match. The factors were not fitted to it, so its bias has no direction of its own, and a type
     that the reference lacks shows few switched genes.
@@ -55,33 +60,42 @@ def match(
     target = target[:TARGET_CELLS]
     points = moving * weights
     fixed = target * weights
-    shift = np.zeros_like(weights)
-    for _ in range(_MOST_STEPS):
-        of_moving, of_target = _mutual_pairs(points + shift, fixed)
-        gaps = fixed[of_target] - points[of_moving] - shift
-        step = gaps.mean(0)
-        shift += step
-        if step @ step < _SETTLED * gaps.var(0).sum():
-            break
+    shift, of_moving, of_target = _translate(points, fixed)
 
-    # The thresholds hold for a fixed number of factors, whatever the user has asked for.
     judged = np.argsort(-weights)[:_JUDGED_FACTORS]
     shared, unshared = _shared_variance(points[of_moving][:, judged], fixed[of_target][:, judged])
     unshared += _of_unfitted_factors(weights)
     genes = _compare_genes(moving[of_moving], target[of_target], coefficients)
     populations = min(shared / unshared / _ONE_POPULATION, genes.shared_variance / _ONE_POPULATION_IN_GENES)
-    evidence = max(populations, 1) ** _EVIDENCE_POWER
-    # Among many populations, one that looks like a sorted lane is easily found.
+    # Among many populations, one that looks like a sorted lane is easily found, so a match must cover the target.
     reachable = len(target) if wary else min(len(target), len(moving) * _NEIGHBOURS / 4)
-    evidence *= min(len(np.unique(of_target)) / reachable / _FULL_COVERAGE, 1)
+    coverage = len(np.unique(of_target)) / reachable
+    evidence = max(populations, 1) ** _EVIDENCE_POWER * min(coverage / _FULL_COVERAGE, 1)
 
     switched = genes.switched / _MOST_SWITCHED
-    along_biology = (
-        _variance_along(shift[judged], fixed[:, judged], fixed[of_target].mean(0)[judged]) / _MOST_ALONG_BIOLOGY
-    )
+    centre = fixed[of_target].mean(0)
+    along_biology = _variance_along(shift[judged], fixed[:, judged], centre[judged]) / _MOST_ALONG_BIOLOGY
     along_biology *= min(shift @ shift / shared / _NEGLIGIBLE_SHIFT, 1)
-    doubt = max(switched / evidence, along_biology / (min(evidence, _MOST_WARY_EVIDENCE) if wary else evidence))
-    return Match(shift / weights, float(doubt), bool(populations < 1), switched < _NEXT_TO_NONE)
+    evidence_of_direction = min(evidence, _MOST_WARY_EVIDENCE) if wary else evidence
+    return Match(
+        shift=shift / weights,
+        doubt=float(max(switched / evidence, along_biology / evidence_of_direction)),
+        one_population=bool(populations < 1),
+        same_genes=switched < _NEXT_TO_NONE,
+    )
+
+
+def _translate(points: np.ndarray, fixed: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Close the mean gap between mutual neighbours, again and again. Return the shift, and the last pairs' rows."""
+    shift = np.zeros(points.shape[1], points.dtype)
+    for _ in range(_MOST_STEPS):
+        of_points, of_fixed = _mutual_pairs(points + shift, fixed)
+        gaps = fixed[of_fixed] - points[of_points] - shift
+        step = gaps.mean(0)
+        shift += step
+        if step @ step < _SETTLED * gaps.var(0).sum():
+            break
+    return shift, of_points, of_fixed
 
 
 def _mutual_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -121,7 +135,8 @@ class _Genes(NamedTuple):
 
 def _compare_genes(first: np.ndarray, second: np.ndarray, coefficients: np.ndarray) -> _Genes:
     pairs = slice(None, None, max(len(first) // _PROFILE_CELLS, 1))
-    logs = np.clip([log_rates(factors[pairs], coefficients) for factors in (first, second)], -30, 30)
+    logs = np.array([log_rates(first[pairs], coefficients), log_rates(second[pairs], coefficients)])
+    logs = np.clip(logs, -30, 30)  # so that ratios of rates stay finite
     profiles = np.exp(logs).mean(1)
     profiles /= profiles.sum(1, keepdims=True)
     weights = np.sqrt(profiles.sum(0))

@@ -11,4 +11,5 @@ def mixing(points: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """Return each cell's share of neighbours from other batches, over the share that shuffling them would give."""
     neighbours = nearest_others(points, _NEIGHBOURS).indices
     foreign = len(batch) - np.bincount(batch)[batch]
-    return (batch[neighbours] != batch[:, None]).mean(1) * (len(batch) - 1) / np.maximum(foreign, 1)
+    observed = (batch[neighbours] != batch[:, None]).mean(1)
+    return observed * (len(batch) - 1) / np.maximum(foreign, 1)

@@ -1,13 +1,14 @@
 """Thinning and splitting counts."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scipy import sparse
 
 from .._anndata import _reading as read
 from .._anndata._commit import check_target, writable
@@ -19,6 +20,7 @@ from .._anndata._store import read_stored
 from .._base import _messages as messages
 from .._base._checks import Seed, one_of, probabilities
 from .._base._docs import documented
+from .._base._types import Matrix
 from .._counts import Counts, per_entry, scan
 from .._models import Fit
 from .._normalise._resampling import deal, draw_seeds, resample
@@ -132,8 +134,11 @@ def split(
     return _write(adata, entry, folds, copy=copy, start=start)
 
 
-def _with_fitted_r(draw: Any, block: Any, fit: Fit, cell_seed: np.ndarray) -> np.ndarray:
-    return draw(block, cell_seed, r=fit.distribution(per_entry(block, np.arange(block.shape[0])), block.indices).r)
+def _with_fitted_r(
+    draw: Callable[..., np.ndarray], block: sparse.csr_array, fit: Fit, cell_seed: np.ndarray
+) -> np.ndarray:
+    cell = per_entry(block, np.arange(block.shape[0]))
+    return draw(block, cell_seed, r=fit.distribution(cell, block.indices).r)
 
 
 def _prepare(
@@ -153,9 +158,10 @@ def _prepare(
     return counts, *draw_seeds(np.random.default_rng(rng), totals, adata.n_vars, tool)
 
 
-def _write(adata: AnnData, entry: Entry, layers: dict[str, Any], *, copy: bool, start: datetime) -> AnnData | None:
-    earlier = dict.fromkeys(key for key in entry.owned if key[0] == "layers")
+def _write(adata: AnnData, entry: Entry, layers: dict[str, Matrix], *, copy: bool, start: datetime) -> AnnData | None:
+    earlier = dict.fromkeys(key for key in entry.owned if key[0] == "layers")  # None removes a key
     target = writable(adata, copy=copy)
-    added = write_entry(target, entry, earlier | {("layers", name): layer for name, layer in layers.items()})
+    new = {("layers", name): layer for name, layer in layers.items()}
+    added = write_entry(target, entry, earlier | new)
     messages.finished(start, f"added{added}")
     return target if copy else None

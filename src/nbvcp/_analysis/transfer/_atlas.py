@@ -19,7 +19,7 @@ class Surroundings(NamedTuple):
 
 
 class Atlas:
-    """Some of a reference's cells; of very many, a random sample."""
+    """Some of a reference's cells; of very many, a random subsample."""
 
     def __init__(self, fit: Factors, rows: np.ndarray, rng: np.random.Generator) -> None:
         self.rows = np.sort(rng.permutation(rows)[:MOST_POINTS])

@@ -8,10 +8,11 @@ from ..._math._neighbours import Neighbours, nearest
 
 MOST_POINTS = 100_000  # among which a region's candidates are still several times its own points
 _CANDIDATES = 1200  # that the points of one region are compared with
-_REGION_SIZE = 200
-_MOST_REGIONS = 384
-_POINTS_FOR_REGIONS = 10_000
-_POINTS_IN_TASK = 4096
+_REGION_SIZE = 200  # a sixth of the candidates, so that those of a point at its edge are among them
+_EXTRA_REGIONS = 32  # for rare populations
+_MOST_REGIONS = 384  # with more, finding a point's region would cost as much as searching it
+_POINTS_FOR_REGIONS = 10_000  # a few dozen for each centre
+_POINTS_IN_TASK = 4096  # enough to repay handing them to a thread
 
 
 class Index:
@@ -19,7 +20,9 @@ class Index:
 
     def __init__(self, points: np.ndarray, rng: np.random.Generator) -> None:
         self.points = points
-        n_regions = 1 if len(points) <= _CANDIDATES else min(len(points) // _REGION_SIZE + 32, _MOST_REGIONS)
+        n_regions = min(len(points) // _REGION_SIZE + _EXTRA_REGIONS, _MOST_REGIONS)
+        if len(points) <= _CANDIDATES:
+            n_regions = 1
         some = points[rng.permutation(len(points))[:_POINTS_FOR_REGIONS]]
         self._centres = group_means(seeded_clusters(some, n_regions, rng), some)
         squares = np.vecdot(points, points)
@@ -44,10 +47,8 @@ class Index:
             found.indices[rows] = candidates[indices]
 
         region = np.concatenate(list(in_threads(region_of, even_slices(len(points), _POINTS_IN_TASK))))
-        tasks = [
-            (rows[part], candidates)
-            for rows, candidates in zip(members_of(region, len(self._centres)), self._candidates, strict=True)
-            for part in even_slices(len(rows), _POINTS_IN_TASK)
-        ]
+        tasks = []
+        for rows, candidates in zip(members_of(region, len(self._centres)), self._candidates, strict=True):
+            tasks += [(rows[part], candidates) for part in even_slices(len(rows), _POINTS_IN_TASK)]
         list(in_threads(search, tasks))
         return found

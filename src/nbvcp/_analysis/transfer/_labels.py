@@ -15,9 +15,9 @@ from ._novelty import Novelty
 
 UNKNOWN = "unknown"
 NOVEL = 0.55  # known types stay under this, across kits and stimuli, and a missing lineage lies above it
-_VOTERS = 30
+_VOTERS = 30  # farther ones have next to no weight
 _SOFTNESS = 0.15  # a vote fades by e for each such share of the nearest's squared distance, so rare types can win
-_CELLS_AT_ONCE = 100_000
+_CELLS_AT_ONCE = 100_000  # bounds the memory of their neighbours
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +41,8 @@ class Labelled(Transfer):
 
 def transfer(query: Factors, counts: Counts, reference: Factors, labels: Labels | None) -> Transfer:
     """Score the query's cells and, given the reference's `labels` with -1 for none, label them."""
-    if np.count_nonzero(usable := reference.real_cells()) < 2:  # a slice so small has no spacing to judge by
+    usable = reference.real_cells()
+    if np.count_nonzero(usable) < 2:  # a slice so small has no spacing to judge by
         return Transfer(novelty=np.full(len(query.coordinates), np.nan))
     rng = np.random.default_rng(0)
     with serial_blas():
@@ -59,10 +60,10 @@ def _compared(query: Factors, novelty: Novelty, atlas: Atlas, labels: Labels | N
     scores = np.empty(n_cells, np.float32)
     codes = np.empty(n_cells, np.int64)
     confidence = np.empty(n_cells, np.float32)
-    of_sample = novelty.of_sample(atlas)
+    of_subsample = novelty.of_subsample(atlas)
     for rows in even_slices(n_cells, _CELLS_AT_ONCE):
         found = atlas.index.nearest(query.coordinates[rows], NEIGHBOURS if labels is None else _VOTERS)
-        scores[rows] = novelty.of_cells(rows, atlas.surroundings(*found), of_sample)
+        scores[rows] = novelty.of_cells(rows, atlas.surroundings(*found), of_subsample)
         if labels is not None:
             codes[rows], confidence[rows] = _vote(found, labels.codes[atlas.rows], len(labels.names))
     result = Transfer(novelty=scores)
@@ -86,4 +87,5 @@ def _vote(found: Neighbours, codes: np.ndarray, n_labels: int) -> tuple[np.ndarr
     votes.sum_duplicates()
     share = np.maximum.reduceat(votes.data, votes.indptr[:-1])
     winners = np.flatnonzero(votes.data == np.repeat(share, np.diff(votes.indptr)))
-    return votes.indices[winners[np.searchsorted(winners, votes.indptr[:-1])]], np.minimum(share, 1)
+    first_winners = winners[np.searchsorted(winners, votes.indptr[:-1])]  # of each cell, in case of a tie
+    return votes.indices[first_winners], np.minimum(share, 1)

@@ -16,9 +16,10 @@ from ._steps import GeneSteps
 from ._sums import Bands, bands
 
 _POOLS = 256  # of similar cells, whose summed counts the other genes are regressed on; more keep no more of a marker
+_POOLING_POWER = 0.25  # of a factor's signal, as its weight: low, so that weak factors get pools of their own
 _ANCHORS = 16  # of pools, for the Hessians
-_MOST_STEPS = 12
-_SETTLED = 0.5  # nats
+_MOST_STEPS = 12  # which only the markers of tiny populations need
+_SETTLED = 0.5  # nats: a step that gains less is shorter than the posterior's width
 _BANDS = 32  # as wide as 0.15 for most genes, which adds 0.002 to a dispersion
 
 
@@ -29,8 +30,10 @@ def regress(
     pool, anchor = _pools(state, rng)
     size = np.exp(log_size)
     log_pool_size = np.log(np.bincount(pool, size)).astype(np.float32)
-    counts = (membership(pool) @ block).astype(np.float32).toarray("F").T[genes]
-    steps = GeneSteps.of(Gaussian.known(group_means(pool, state.z.mean, size)), log_pool_size, anchor)
+    pooled = (membership(pool) @ block).astype(np.float32)
+    counts = pooled.toarray("F").T[genes]  # genes × pools
+    pool_factors = Gaussian.known(group_means(pool, state.z.mean, size))
+    steps = GeneSteps.of(pool_factors, log_pool_size, anchor)
     w = flat_genes(counts.sum(1), log_pool_size, len(state.signal))
     gene_scale = np.ones(len(counts))
 
@@ -43,14 +46,16 @@ def regress(
 
     moving = np.arange(len(counts))
     for _ in range(_MOST_STEPS):
-        if len(moving):
-            moving = np.concatenate(list(in_threads(step, [moving[rows] for rows in slabs(len(moving), len(anchor))])))
+        if not len(moving):
+            break
+        tasks = [moving[rows] for rows in slabs(len(moving), len(anchor))]
+        moving = np.concatenate(list(in_threads(step, tasks)))
     return w
 
 
 def _pools(state: State, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
     """Return each cell's pool, and each pool's anchor. The pools are numbered in the order of their anchors."""
-    points = state.z.mean * state.signal**0.25
+    points = state.z.mean * state.signal**_POOLING_POWER
     pool = even_clusters(points, _POOLS, rng)
     anchor = seeded_clusters(group_means(pool, points), _ANCHORS, rng)
     order = np.argsort(anchor, kind="stable")

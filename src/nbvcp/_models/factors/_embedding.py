@@ -20,7 +20,7 @@ from ._state import Gaussian
 _UNSHRINKING = 0.3
 _LOG_GAIN = np.log(3)  # expression is logged at three times the mean depth: less blurs close types, more adds noise
 _CELLS = 128  # in a slab, which then stays in the cache
-_SLABS_IN_TASK = 8
+_SLABS_IN_TASK = 8  # enough to repay handing them to a thread
 
 
 class Embedding(NamedTuple):
@@ -32,14 +32,14 @@ class Embedding(NamedTuple):
 
     @classmethod
     def of(cls, factors: np.ndarray, coefficients: np.ndarray, signal: np.ndarray, seed: int) -> "Embedding":
-        """Build the map from a sample of cells."""
+        """Build the map from a subsample of cells."""
         logged = log_rates(factors, coefficients, _LOG_GAIN)
         _flatten(logged, np.empty_like(logged))
         centre = logged.mean(0)
         logged -= centre
         scores, axes = leading_components(logged, len(signal), seed, iterations=1)
         # A rotation changes no distance, and this one makes each coordinate follow its own factor.
-        rotation = orthogonal_procrustes(scores, (factors - factors.mean(0)) * signal**0.5)[0]
+        rotation, _ = orthogonal_procrustes(scores, (factors - factors.mean(0)) * signal**0.5)
         return cls(coefficients, centre, (axes @ rotation).astype(np.float32))
 
     def coordinates(self, z: Gaussian) -> tuple[np.ndarray, np.ndarray]:

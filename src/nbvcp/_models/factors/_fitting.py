@@ -1,4 +1,4 @@
-"""Everything that is fitted on the sample of cells, in order."""
+"""Everything that is fitted on the subsample of cells, in order."""
 
 from typing import NamedTuple
 
@@ -9,12 +9,12 @@ from ..._counts import rounded_up
 from ..._math._clusters import group_means, seeded_clusters
 from .._interface import Problem
 from ._all_genes import absorbed_dispersion, around_fitted_means, regress
-from ._inference import State, fit_sample, flat_genes
+from ._inference import State, fit_subsample, flat_genes
 from ._selection import select
 from ._start import principal_components
 from ._state import Gaussian
 
-_SAMPLE = 10_000  # cells that the loadings are fitted on
+_SUBSAMPLE = 10_000  # cells that the loadings are fitted on
 _ANCHORS = 128  # from the best of which a cell starts; they also cover rare populations
 
 
@@ -28,7 +28,7 @@ class Genes(NamedTuple):
     in_embedding: np.ndarray
     anchors: np.ndarray
     state: State  # of the embedding's genes
-    sample: np.ndarray  # its cells
+    subsample: np.ndarray  # its cells
     n_above_noise: int
 
 
@@ -38,16 +38,17 @@ def fit_genes(problem: Problem, size: np.ndarray) -> Genes:
     mask = statistics.mask
     rng = problem.rng
     allowed = mask if problem.hints.allowed_genes is None else mask & problem.hints.allowed_genes
-    rate = allowed * statistics.histogram.gene_sums(len(mask)) / size.sum()
-    chosen = select(statistics.counts, size, problem.real, rate, _SAMPLE, rng)
+    rate = np.where(allowed, statistics.histogram.gene_sums(len(mask)) / size.sum(), 0)
+    chosen = select(statistics.counts, size, problem.real, rate, _SUBSAMPLE, rng)
     in_embedding = chosen.in_embedding[mask]
     mean = chosen.mean[mask]
     n_factors = _affordable(problem.plan.n_factors or 1, len(chosen.rows), int(in_embedding.sum()))
-    block = rounded_up(statistics.counts.take(chosen.rows, None if mask.all() else np.flatnonzero(mask)))
+    columns = None if mask.all() else np.flatnonzero(mask)
+    block = rounded_up(statistics.counts.take(chosen.rows, columns))
     log_size = np.log(size[chosen.rows]).astype(np.float32)
     of_embedding = block[:, in_embedding]
     scores, n_above_noise = principal_components(of_embedding, problem.totals[chosen.rows], n_factors, rng)
-    state = fit_sample(of_embedding, log_size, scores, problem.history, rng)
+    state = fit_subsample(of_embedding, log_size, scores, problem.history, rng)
 
     # A gene that was never seen keeps no loadings, and the rate and the uncertainty of a fraction of a molecule.
     w = flat_genes(np.zeros(len(mean)), np.log(size[problem.real]), n_factors)

@@ -21,7 +21,8 @@ def layout_from_format_2(
     taken_up = np.linalg.solve(weighted @ loadings + np.eye(loadings.shape[1]), weighted @ bias).T
     embedding = Embedding(np.column_stack([old["intercepts"], old["loadings"]]), old["centre"], old["axes"])
     landmarks = old["landmarks"]
-    points = embedding.coordinates(Gaussian(landmarks, np.broadcast_to(1 - old["resolved"], landmarks.shape)))[0]
+    typical_variance = np.broadcast_to(1 - old["resolved"], landmarks.shape)
+    points, _ = embedding.coordinates(Gaussian(landmarks, typical_variance))
     n_batches = len(old["shifts"])
     batch_map = BatchMap(
         shift=(old["shifts"] - taken_up).astype(np.float32),

@@ -1,4 +1,4 @@
-"""Variational EM on a sample of cells: genes, cells and priors in turn."""
+"""Variational EM on a subsample of cells: genes, cells and priors in turn."""
 
 from typing import NamedTuple
 
@@ -16,6 +16,8 @@ from ._steps import CellSteps, GeneSteps
 
 _ANCHORS = 32  # clusters of cells that share a Hessian; more save no round
 _SLAB = 2**18  # entries worked on at once, whose few arrays stay in the cache
+_VECTOR = 16  # floats that a processor handles at once; products are fastest on a multiple of so many rows
+_LEAST_VECTORS = 4
 _PSEUDO_COUNT = 0.1  # keeps the mean of an unseen gene above 0
 _CATCH_UP_STEPS = 2  # of the genes, before any cell moves from the start
 # Rounds end when one gains this little, in nats a cell for each unit of `tolerance`. Later ones change no neighbours.
@@ -25,7 +27,7 @@ _ROUNDING = 1e-6  # the relative error of an ELBO that is summed in float32
 
 
 class State(NamedTuple):
-    """The sample's posterior, and the prior that goes with it."""
+    """The subsample's posterior, and the prior that goes with it."""
 
     z: Gaussian
     w: Gaussian  # genes × (1 + factors), with the intercept first
@@ -33,7 +35,7 @@ class State(NamedTuple):
     signal: np.ndarray  # each factor's signal over noise in the average cell
 
 
-class Sample:
+class Subsample:
     """The cells that the loadings are fitted on, sorted by their anchor."""
 
     def __init__(self, block: sparse.csr_array, log_size: np.ndarray, anchor: np.ndarray) -> None:
@@ -74,7 +76,8 @@ class Sample:
 
 def slabs(n_rows: int, n_columns: int) -> list[slice]:
     """Cut rows into slabs, with enough in each to repay reading the other side."""
-    return even_slices(n_rows, max(_SLAB // n_columns // 16, 4) * 16)
+    n_vectors = max(_SLAB // n_columns // _VECTOR, _LEAST_VECTORS)
+    return even_slices(n_rows, n_vectors * _VECTOR)
 
 
 def divergence(q: Gaussian, prior_sd: np.ndarray | float) -> np.ndarray:
@@ -83,21 +86,21 @@ def divergence(q: Gaussian, prior_sd: np.ndarray | float) -> np.ndarray:
     return ((q.mean / prior_sd) ** 2 + ratio - 1 - np.log(ratio)).sum(1, dtype=float) / 2
 
 
-def fit_sample(
+def fit_subsample(
     block: sparse.csr_array, log_size: np.ndarray, scores: np.ndarray, history: History, rng: np.random.Generator
 ) -> State:
     """Fit the factors of these cells and the loadings of these genes, starting from the cells' `scores`."""
     n_factors = scores.shape[1]
     anchor = seeded_clusters(scores, _ANCHORS, rng)
     order = np.argsort(anchor, kind="stable")
-    sample = Sample(block[order], log_size[order], anchor[order])
+    subsample = Subsample(block[order], log_size[order], anchor[order])
     z = Gaussian.known(scores[order] / (scores.std(0) + np.float32(1e-4)))
     w = flat_genes(block.sum(0), log_size, n_factors)
     state = State(z, w, LoadingPrior.first(block.shape[1], n_factors), np.ones(n_factors, np.float32))
     for _ in range(_CATCH_UP_STEPS):
-        state = state._replace(w=sample.step_genes(state))
+        state = state._replace(w=subsample.step_genes(state))
     state = state._replace(z=z._replace(var=z.var + np.float32(1e-8)))  # a known z would have an ELBO of -∞
-    state = _climb(sample, state, history)
+    state = _climb(subsample, state, history)
     return state._replace(z=state.z.at(np.argsort(order)))
 
 
@@ -108,19 +111,19 @@ def flat_genes(molecules: np.ndarray, log_size: np.ndarray, n_factors: int) -> G
     return Gaussian.known(w)
 
 
-def _climb(sample: Sample, state: State, history: History) -> State:
+def _climb(subsample: Subsample, state: State, history: History) -> State:
     """Run rounds until one gains little. One that loses is undone, and tried again at half the length."""
-    least_gain = _ROUND_TOLERANCE * history.options.tolerance * len(sample.anchor)
-    z, best = sample.step_cells(state)
+    least_gain = _ROUND_TOLERANCE * history.options.tolerance * len(subsample.anchor)
+    z, best = subsample.step_cells(state)
     history.record(-best)
     length = 1.0
     while not history.converged and not history.exhausted:
         proposal = state._replace(z=_towards(state.z, z, length))
         if length >= 1:  # turning drops covariances, which can itself lower the ELBO
-            proposal = _rotated(_centred(proposal), sample.curvature)
+            proposal = _rotated(_centred(proposal), subsample.curvature)
         proposal = proposal._replace(prior=proposal.prior.updated(proposal.w))
-        proposal = proposal._replace(w=_towards(proposal.w, sample.step_genes(proposal), min(length, 1)))
-        next_z, elbo = sample.step_cells(proposal)
+        proposal = proposal._replace(w=_towards(proposal.w, subsample.step_genes(proposal), min(length, 1)))
+        next_z, elbo = subsample.step_cells(proposal)
         if elbo >= best - _ROUNDING * abs(best):
             history.converged = elbo - best < least_gain * min(length, 1)
             state = proposal
@@ -150,12 +153,14 @@ def _rotated(state: State, curvature: np.ndarray) -> State:
     """Make E[z zᵀ] the identity and the average cell's Hessian diagonal, so that independent normals fit well."""
     z = state.z
     loadings = state.w.without_intercept()
-    root = np.linalg.cholesky(z.mean.T @ z.mean.astype(float) / len(z.mean) + np.diag(z.var.mean(0)))
+    second_moment = z.mean.T @ z.mean.astype(float) / len(z.mean) + np.diag(z.var.mean(0))
+    root = np.linalg.cholesky(second_moment)
     white = loadings.mean @ root
     signal, vectors = np.linalg.eigh(white.T * curvature @ white)
     forward = root @ vectors[:, ::-1]
     turned = loadings.mean @ forward
-    forward *= np.where((turned * turned * turned).sum(0) < 0, -1, 1)  # the longer tail of loadings is positive
+    skew = (turned * turned * turned).sum(0)
+    forward *= np.where(skew < 0, -1, 1)  # the longer tail of loadings is positive
     backward = np.linalg.inv(forward).T.astype(np.float32)
     forward = forward.astype(np.float32)
     w = Gaussian(state.w.mean.copy(), state.w.var.copy())

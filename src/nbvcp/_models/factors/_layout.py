@@ -23,6 +23,10 @@ class Cells(NamedTuple):
     batch: np.ndarray
     real: np.ndarray  # those that are not near-empty barcodes, which have no say in any map
 
+    def by_batch(self, n_batches: int) -> list[np.ndarray]:
+        """Return the rows of each batch's cells that have a say."""
+        return members_of(np.where(self.real, self.batch, -1), n_batches)
+
 
 class Layout(NamedTuple):
     """All that gives a placed cell its coordinates."""
@@ -34,23 +38,23 @@ class Layout(NamedTuple):
 
     @classmethod
     def of(
-        cls, cells: Cells, state: State, sample: np.ndarray, earlier: np.ndarray | None, rng: np.random.Generator
+        cls, cells: Cells, state: State, subsample: np.ndarray, earlier: np.ndarray | None, rng: np.random.Generator
     ) -> "Layout":
-        """Match the batches, and find the axes in the `sample` of the cells."""
+        """Match the batches, and find the axes in the `subsample` of the cells."""
         typical_share = resolved_share(state.z).mean(0)
         weights = (state.signal + np.float32(1e-12)) ** _WEIGHT_POWER
         z = unshrunk(cells.z, typical_share)
-        members = members_of(np.where(cells.real, cells.batch, -1), cells.batch.max() + 1)
+        members = cells.by_batch(cells.batch.max() + 1)
         space = Space(weights, state.w.mean)
         batch_map, landmarks = BatchMap.empty(len(weights)).translated(z.mean, members, space, rng, earlier)
-        rows = rng.permutation(sample)[:_CELLS_FOR_AXES]
+        rows = rng.permutation(subsample)[:_CELLS_FOR_AXES]
         shifted = z.mean[rows] + batch_map.shift[cells.batch[rows]]
         embedding = Embedding.of(shifted, state.w.mean, state.signal, int(rng.integers(2**32)))
         return cls(typical_share, weights, embedding, batch_map)._settled(cells, landmarks, rng)
 
     def with_new_batches(self, cells: Cells, n_batches: int, rng: np.random.Generator) -> "Layout":
         """Align the batches that the map lacks with those that it has, which stay where they are."""
-        members = members_of(np.where(cells.real, cells.batch, -1), n_batches)[len(self.batch_map.family) :]
+        members = cells.by_batch(n_batches)[len(self.batch_map.family) :]
         factors = unshrunk(cells.z, self.typical_share).mean
         space = Space(self.weights, self.embedding.coefficients)
         batch_map, landmarks = self.batch_map.translated(factors, members, space, rng)
@@ -59,7 +63,9 @@ class Layout(NamedTuple):
     def holds(self, cells: Cells, rng: np.random.Generator) -> bool:
         """Tell whether these cells look like the fitted ones as they are."""
         rows = rng.permutation(np.flatnonzero(cells.real))[:_CELLS_JUDGED]
-        return not len(rows) or self.batch_map.holds(unshrunk(cells.z.at(rows), self.typical_share).mean, self.weights)
+        if not len(rows):
+            return True
+        return self.batch_map.holds(unshrunk(cells.z.at(rows), self.typical_share).mean, self.weights)
 
     def coordinates(self, z: Gaussian, batch: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the corrected coordinates, and their uncertainty."""
@@ -92,5 +98,5 @@ class Layout(NamedTuple):
         return cls(embedding["typical_share"], embedding["weights"], axes, BatchMap(**batch_map))
 
     def _settled(self, cells: Cells, landmarks: np.ndarray, rng: np.random.Generator) -> "Layout":
-        points = self.uncorrected(cells.z.at(landmarks), self.batch_map.shift[cells.batch[landmarks]])[0]
+        points, _ = self.uncorrected(cells.z.at(landmarks), self.batch_map.shift[cells.batch[landmarks]])
         return self._replace(batch_map=self.batch_map.settled(points, rng))

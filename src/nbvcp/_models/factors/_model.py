@@ -69,6 +69,11 @@ class Factors(Fit):
     def z(self) -> Gaussian:
         return Gaussian(self.factors, self.factors_sd**2)
 
+    @property
+    def coefficients(self) -> np.ndarray:
+        """Each gene's intercept, and then its loadings."""
+        return np.column_stack([self.intercept, self.loadings])
+
     def real_cells(self) -> np.ndarray:
         """Tell which cells are not near-empty barcodes. If all are shallow, the deeper half counts."""
         totals = np.round(self.relative_capture * self.mean_total)
@@ -76,7 +81,8 @@ class Factors(Fit):
 
     def translated_coordinates(self) -> np.ndarray:
         """Return the coordinates before the local moves."""
-        return self.layout.uncorrected(self.z, self.batch_map["shift"][self.batch_codes])[0]
+        coordinates, _ = self.layout.uncorrected(self.z, self.batch_map["shift"][self.batch_codes])
+        return coordinates
 
     @property
     def batch_codes(self) -> np.ndarray:
@@ -118,7 +124,7 @@ class Factors(Fit):
 
         names = problem.labels.names
         cells = Cells(fit.z, problem.labels.codes, problem.real)
-        layout = Layout.of(cells, genes.state, genes.sample, problem.hints.parent_coordinates, problem.rng)
+        layout = Layout.of(cells, genes.state, genes.subsample, problem.hints.parent_coordinates, problem.rng)
         for remark in remarks(layout.batch_map, names):
             messages.warn(remark)
         fit = fit._laid_out(layout, cells, names if problem.plan.label_columns else None)
@@ -147,7 +153,9 @@ class Factors(Fit):
         if not (self.in_embedding == 1).any():
             raise ValueError("These cells share none of the genes that the embedding is made from.")
 
-    def _with_factors(self, statistics: Statistics, totals: np.ndarray, on_block: Callable | None = None) -> Self:
+    def _with_factors(
+        self, statistics: Statistics, totals: np.ndarray, on_block: Callable[[], object] | None = None
+    ) -> Self:
         """Replace the cells by these, as yet without coordinates."""
         size = (totals + _PSEUDO_COUNT) / self.mean_total
         in_embedding = self.in_embedding == 1  # an outer join leaves NaN for the genes that it adds
@@ -180,14 +188,14 @@ class Factors(Fit):
 
     @property
     def _w(self) -> Gaussian:
-        mean = np.column_stack([self.intercept, self.loadings]).astype(np.float32)
+        mean = self.coefficients.astype(np.float32)
         sd = np.column_stack([self.intercept_sd, self.loadings_sd]).astype(np.float32)
         return Gaussian(mean, sd**2)
 
     def terms(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the cells' and the genes' terms of the linear predictor."""
         factors = self.factors
-        coefficients = np.column_stack([self.intercept, self.loadings])
+        coefficients = self.coefficients
         if self.batch is not None and self.batch_bias is not None:  # a bias is the loading on being in its batch
             factors = np.hstack([factors, self.batch.codes[:, None] == np.arange(self.batch_bias.shape[1])])
             coefficients = np.hstack([coefficients, self.batch_bias])
@@ -226,7 +234,8 @@ class Factors(Fit):
         prior = stats.norm(logs.mean(), np.sqrt(logs.var() + variance.mean()))
         # The entropy's 1/2 cancels the most that capture's uncertainty can cost the counts.
         entropy = np.log(2 * np.pi * variance) / 2
-        return of_counts + prior.logpdf(np.log(placed.relative_capture)) - variance / (2 * prior.var()) + entropy
+        expected_log_prior = prior.logpdf(np.log(placed.relative_capture)) - variance / (2 * prior.var())
+        return of_counts + expected_log_prior + entropy
 
     def draws(self, n_draws: int, rng: np.random.Generator) -> Iterator[Self]:
         names = "intercept", "loadings", "factors"
@@ -237,16 +246,21 @@ class Factors(Fit):
             yield self.changed(**drawn, r=r, relative_capture=capture)
 
     def n_parameters(self) -> int:
-        return int(2 * self.fitted.sum() + self.loadings.shape[1] * self.has_loadings.sum() + 2)
+        intercepts_and_dispersions = 2 * self.fitted.sum()
+        loadings = self.loadings.shape[1] * self.has_loadings.sum()
+        of_capture = 2  # the mean and the variance of its log
+        return int(intercepts_and_dispersions + loadings + of_capture)
 
     def compositions(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Add the spread of a gene's fitted rates, over cells that are not shallow, to its own dispersion."""
         deep = np.flatnonzero(self.relative_capture >= min(_SHALLOW, self.relative_capture.max()))
         some = self.subset(np.random.default_rng(0).permutation(deep)[:_CELLS_FOR_SPREAD], self.fitted)
-        found = bands(*some.with_capture(np.ones(len(some.mass)), 0).terms(), _BANDS)
+        at_one_depth = some.with_capture(np.ones(len(some.mass)), 0)
+        found = bands(*at_one_depth.terms(), _BANDS)
         second_moment = np.vecdot(found.sums, found.means) * len(some.mass) / found.sums.sum(1) ** 2
         mean = (self.mean + 1e-12) / self.mean_total
-        return {"": (mean, 1 / ((1 + self.dispersion) * spread(second_moment, self.fitted) - 1))}
+        squared_cv = (1 + self.dispersion) * spread(second_moment, self.fitted) - 1
+        return {"": (mean, 1 / squared_cv)}
 
     def variables(self) -> dict[str, tuple[Any, dict[str, Any]]]:
         factor = {"factor": list(range(self.loadings.shape[1]))}
@@ -268,9 +282,8 @@ def _place_block(block: sparse.csr_array, log_size: np.ndarray, *, placer: Place
     for rows in even_slices(len(log_size), _CELLS_AT_ONCE):
         piece = block if len(log_size) <= _CELLS_AT_ONCE else block[rows]
         z = placer.posterior(piece, log_size[rows])
-        parts.append(
-            Summary({"factors": z.mean, "factors_sd": z.var**0.5, "mass": mass.of(piece, z.mean, log_size[rows])}, {})
-        )
+        cells = {"factors": z.mean, "factors_sd": z.var**0.5, "mass": mass.of(piece, z.mean, log_size[rows])}
+        parts.append(Summary(cells, {}))
     return merge(parts)
 
 

@@ -39,12 +39,12 @@ class Placer:
         z = Gaussian.known(np.empty((n_cells, self._anchors.shape[1]), np.float32))
         anchor = np.empty(n_cells, np.intp)
         moving = np.arange(n_cells)
-        for n_steps in _EXACT_STEPS:
+        for number, n_steps in enumerate(_EXACT_STEPS):
             gain = np.empty(len(moving))
             for slab in even_slices(len(moving), _CELLS):
                 rows = moving[slab]
                 counts = _dense_rows(*entries, rows, n_genes)
-                if n_steps == _EXACT_STEPS[0]:
+                if number == 0:
                     anchor[rows] = self._likeliest_anchor(counts)
                     z.mean[rows], z.var[rows] = self._rough(counts, log_size[rows], anchor[rows])
                 step = self._exact(counts, log_size[rows], z.at(rows), anchor[rows], n_steps)
@@ -78,12 +78,12 @@ def cell_elbo(block: sparse.csr_array, log_size: np.ndarray, z: Gaussian, w: Gau
     cells = Predictor.of_cells(z, log_size)
     genes = Predictor.of_genes(w)
     counts = with_values(block, block.data.astype(np.float32))
-    expected = [
-        expected_log_likelihood(
-            counts[rows].toarray(), cells.mean[rows] @ genes.mean.T, cells.var[rows] @ genes.var.T, r.astype(np.float32)
-        )
-        for rows in even_slices(len(log_size), _CELLS)
-    ]
+    r = r.astype(np.float32)
+    expected = []
+    for rows in even_slices(len(log_size), _CELLS):
+        log_mean = cells.mean[rows] @ genes.mean.T
+        var = cells.var[rows] @ genes.var.T
+        expected.append(expected_log_likelihood(counts[rows].toarray(), log_mean, var, r))
     return np.concatenate(expected) - divergence(z, 1)
 
 

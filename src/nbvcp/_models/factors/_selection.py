@@ -14,11 +14,16 @@ _PEARSON_R = f32(100)  # the customary shape for Pearson residuals
 _ENOUGH_CELLS = 30  # in which a gene is detected, for its variance to count in full
 _LEAST_CELLS = 3  # and for it to count at all
 _DEPTH_STEPS = 32  # groups of cells, over which the zeros' residuals are summed
-_SUMS = ("excess", "surprise", "detected", "molecules")
+
+# The columns of a table with a row for each gene, whose sums then share a line of the cache.
+_EXCESS = 0  # of the counts' squared residuals, over those that zeros would have
+_SURPRISE = 1  # the squared residuals of counts above 1, since single molecules are mostly noise
+_DETECTED = 2
+_MOLECULES = 3
 
 
 class Selection(NamedTuple):
-    """The sample of cells, the embedding's genes, and each gene's mean count in the real cells."""
+    """The subsample of cells, the embedding's genes, and each gene's mean count in the real cells."""
 
     rows: np.ndarray
     in_embedding: np.ndarray
@@ -33,30 +38,41 @@ def select(
     share = share.astype(np.float32)
     size = size.astype(np.float32)
     table = counts.reduce(partial(_gene_sums, share=share, limit=n_cells), size, real).sums["genes"]
-    sums = dict(zip(_SUMS, table.T, strict=True))
-    depth_steps = np.array_split(np.sort(size[real]), min(n_cells, _DEPTH_STEPS))
-    expected = np.outer([step.mean() for step in depth_steps], share)
-    variance = sums["excess"] / n_cells + (expected / (1 + expected / _PEARSON_R)).mean(0)
-    # Variable genes come first, and then well-measured ones, which carry faint signals best.
-    score = np.maximum(variance - 1, 0) * np.minimum(sums["detected"] / _ENOUGH_CELLS, 1) + np.minimum(share, 1) / 2
-    usable = np.flatnonzero((sums["detected"] >= min(_LEAST_CELLS, n_cells)) & (share > 0))
-    in_embedding = np.zeros(len(share), dtype=bool)
-    in_embedding[usable[np.argsort(-score[usable], kind="stable")[:_GENES]]] = True
+    in_embedding = _best_genes(table, size[real], share)
     rows = np.flatnonzero(real)
     if n_cells > most_cells:
         # Half of the weight is even. For the rest each gene shares out one vote, by how surprising its counts are, so
         # a rare population gets as many votes as it has markers.
-        vote = (in_embedding / np.maximum(sums["surprise"], n_cells)).astype(np.float32)
+        vote = np.where(in_embedding, 1 / np.maximum(table[:, _SURPRISE], n_cells), 0).astype(np.float32)
         votes = counts.reduce(partial(_votes, share=share, limit=n_cells, vote=vote), size).cells["votes"][real]
         weight = 1 / n_cells + votes / max(votes.sum(), 1e-9)
-        rows = np.sort(rows[np.argsort(rng.exponential(size=n_cells) / weight)[:most_cells]])
-    return Selection(rows, in_embedding, sums["molecules"] / n_cells)
+        arrival = rng.exponential(size=n_cells) / weight  # the first to arrive are a weighted draw without replacement
+        rows = np.sort(rows[np.argsort(arrival)[:most_cells]])
+    return Selection(rows, in_embedding, table[:, _MOLECULES] / n_cells)
+
+
+def _best_genes(table: np.ndarray, size: np.ndarray, share: np.ndarray) -> np.ndarray:
+    """Mark the genes whose Pearson residuals vary most, and after them well-measured ones, for faint signals."""
+    n_cells = len(size)
+    depth_steps = np.array_split(np.sort(size), min(n_cells, _DEPTH_STEPS))
+    expected = np.outer([step.mean() for step in depth_steps], share)
+    of_zeros = (expected / (1 + expected / _PEARSON_R)).mean(0)
+    variance = table[:, _EXCESS] / n_cells + of_zeros
+    trust = np.minimum(table[:, _DETECTED] / _ENOUGH_CELLS, 1)
+    well_measured = np.minimum(share, 1) / 2
+    score = trust * np.maximum(variance - 1, 0) + well_measured
+
+    usable = np.flatnonzero((table[:, _DETECTED] >= min(_LEAST_CELLS, n_cells)) & (share > 0))
+    ranked = usable[np.argsort(-score[usable], kind="stable")]
+    chosen = np.zeros(len(share), dtype=bool)
+    chosen[ranked[:_GENES]] = True
+    return chosen
 
 
 def _gene_sums(
     block: sparse.csr_array, size: np.ndarray, real: np.ndarray, *, share: np.ndarray, limit: int
 ) -> Summary:
-    table = np.zeros((len(share), len(_SUMS)))
+    table = np.zeros((len(share), _MOLECULES + 1))
     _add_residuals(block.data, block.indices, block.indptr, size, real, share, f32(limit), table)
     return Summary({}, {"genes": table})
 
@@ -90,10 +106,10 @@ def _add_residuals(
             gene = np.uint32(genes[entry])
             count = f32(data[entry])
             seen, at_zero = _squared_residuals(count, size[cell] * share[gene], limit)
-            table[gene, 0] += seen - at_zero  # in the order of `_SUMS`
-            table[gene, 1] += seen * f32(count > 1)  # single molecules are mostly noise
-            table[gene, 2] += 1
-            table[gene, 3] += data[entry]
+            table[gene, _EXCESS] += seen - at_zero
+            table[gene, _SURPRISE] += seen * f32(count > 1)  # a branch could not be predicted
+            table[gene, _DETECTED] += 1
+            table[gene, _MOLECULES] += data[entry]
 
 
 @vectorised
@@ -112,6 +128,7 @@ def _count_votes(
         for entry in range(np.uint32(indptr[cell]), np.uint32(indptr[cell + 1])):
             gene = np.uint32(genes[entry])
             count = f32(data[entry])
-            total += vote[gene] * _squared_residuals(count, size[cell] * share[gene], limit)[0] * f32(count > 1)
+            seen, _ = _squared_residuals(count, size[cell] * share[gene], limit)
+            total += vote[gene] * seen * f32(count > 1)  # a branch could not be predicted
         votes[cell] = total
     return votes

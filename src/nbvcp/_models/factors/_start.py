@@ -19,7 +19,7 @@ def principal_components(
     logged -= logged.mean(0)
     variance = np.einsum("cg,cg->g", logged, logged) / len(logged)
     logged /= np.sqrt(variance + np.float32(_VARIANCE_FLOOR))
-    scores = leading_components(logged, n_factors, int(rng.integers(2**32)), iterations=3)[0]
+    scores, _ = leading_components(logged, n_factors, int(rng.integers(2**32)), iterations=3)
     edge = _largest_of_noise(variance / (variance + _VARIANCE_FLOOR), len(logged))
     # Shallow cells are noisier, and a component that rests on them is larger for that reason alone.
     of_cells = np.vecdot(logged, logged)
@@ -30,4 +30,6 @@ def principal_components(
 def _largest_of_noise(variances: np.ndarray, n_cells: int) -> float:
     """Return the variance of the first component of independent genes: the edge of Marchenko and Pastur's law."""
     trials = (variances.max() + 1e-12) * (1 + np.geomspace(1e-3, 1e2, 100))
-    return float(np.min(trials * (1 + (variances / (trials[:, None] - variances)).sum(1) / n_cells)))
+    # A true component of a variance `trial` would be seen with this variance. The least of those is the edge.
+    seen = trials * (1 + (variances / (trials[:, None] - variances)).sum(1) / n_cells)
+    return float(seen.min())

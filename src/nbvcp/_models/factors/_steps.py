@@ -16,7 +16,7 @@ from ..._math._predictor import log_rates
 from ._likelihood import differentiate, move
 from ._state import Gaussian, Predictor
 
-_ANCHORS_IN_TASK = 16
+_ANCHORS_IN_TASK = 16  # enough to repay handing them to a thread
 _CONJUGATE_STEPS = 8  # for a gene's direction; more change no fit
 
 
@@ -114,16 +114,16 @@ class CellSteps(NamedTuple):
         var: np.ndarray | None,
         z: np.ndarray,
         anchor: np.ndarray,
-        n: int,
+        n_steps: int,
     ) -> Step:
-        """Take `n` steps for a slab of cells."""
+        """Take steps for a slab of cells."""
 
         def direction_for(gradient: np.ndarray, curvature: Curvature) -> np.ndarray:
             values = self.values[anchor] * curvature.diagonal.mean(1, keepdims=True)
             values += curvature.precision.mean(1, keepdims=True)
             return _divide_along(gradient, self.vectors, anchor, values)
 
-        return newton_steps(counts, log_mean, var, z, 1.0, self.design, direction_for, n)
+        return newton_steps(counts, log_mean, var, z, 1.0, self.design, direction_for, n_steps)
 
 
 class GeneSteps(NamedTuple):
@@ -137,8 +137,11 @@ class GeneSteps(NamedTuple):
     def of(cls, z: Gaussian, log_size: np.ndarray, anchor: np.ndarray) -> "GeneSteps":
         design = Design.of(Predictor.of_cells(z, log_size), z.with_constant())
         firsts = np.flatnonzero(np.diff(anchor, prepend=-1))
-        groups = zip(np.split(design.mean, firsts[1:]), np.split(np.exp(log_size), firsts[1:]), strict=True)
-        products = [(members.T * size @ members).ravel() / size.sum() for members, size in groups]
+        regressors = np.split(design.mean, firsts[1:])
+        sizes = np.split(np.exp(log_size), firsts[1:])
+        products = []
+        for members, size in zip(regressors, sizes, strict=True):
+            products.append((members.T * size @ members).ravel() / size.sum())
         return cls(design, firsts, np.array(products))
 
     def take(self, counts: np.ndarray, w: Gaussian, prior_sd: np.ndarray) -> Step:
@@ -179,8 +182,11 @@ def _solve(hessians: np.ndarray, diagonal: np.ndarray, precision: np.ndarray, gr
     """Scale each Hessian to its exact `diagonal`, add `precision`, and solve by preconditioned conjugate gradients."""
     size = gradients.shape[1]
     solutions = np.zeros_like(gradients)
-    scratch = np.empty((5, size), np.float32)
-    scale, residual, search, scaled, product = scratch[0], scratch[1], scratch[2], scratch[3], scratch[4]
+    scale = np.empty(size, np.float32)
+    residual = np.empty(size, np.float32)
+    search = np.empty(size, np.float32)
+    scaled = np.empty(size, np.float32)
+    product = np.empty(size, np.float32)
     for gene in range(len(gradients)):
         for i in range(size):
             scale[i] = np.sqrt(diagonal[gene, i] / (hessians[gene, i, i] + f32(1e-20)))
