@@ -2,26 +2,36 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
+
+Attribute: TypeAlias = Literal["obs", "obsm", "var", "varm", "uns"]
+Rows: TypeAlias = int | slice | np.ndarray | list[int]
 
 
 class Place(NamedTuple):
     """Where a field is stored. Those in `uns` go into the one dictionary `uns[key]`."""
 
-    attribute: str  # "obs", "obsm", "var", "varm" or "uns"
+    attribute: Attribute
     name: str | None = None  # a template with {key}; by default "{key}_" and the field's name
     optional: bool = False
     private: bool = False  # whether it goes into the private array of its axis
+    repeated: bool = False  # whether it is one number, which every cell holds
     among: str | None = None  # for a categorical of labels, the field in `uns` that lists its categories
 
     def stored_name(self, key: str, field_name: str) -> str:
-        default = field_name if self.attribute == "uns" else f"{{key}}_{field_name}"
-        return (self.name or default).format(key=key)
+        if self.name is not None:
+            return self.name.format(key=key)
+        return field_name if self.attribute == "uns" else f"{key}_{field_name}"
+
+    def has_rows_of(self, axis: str) -> bool:
+        """Tell whether the field has a row for each cell ("obs") or each gene ("var")."""
+        return self.attribute.startswith(axis) and not self.repeated
 
 
-def stored(attribute: str, name: str | None = None, *, optional: bool = False, among: str | None = None) -> Any:
+# Like `dataclasses.field`, a declaration stands for a value of whatever type the field has.
+def stored(attribute: Attribute, name: str | None = None, *, optional: bool = False, among: str | None = None) -> Any:
     """Declare a field that is written and read back."""
     return field(default=None, metadata={"place": Place(attribute, name, optional, among=among)})
 
@@ -31,51 +41,77 @@ def private(axis: Literal["obs", "var"], *, optional: bool = False) -> Any:
     return field(default=None, metadata={"place": Place(axis, optional=optional, private=True)})
 
 
-def reported(attribute: str, name: str | None = None, *, optional: bool = False) -> Callable[[Any], Any]:
+def repeated() -> Any:
+    """Declare a private number that every cell repeats, because `concat` drops `uns`. It is `None` if cells differ."""
+    return field(default=None, metadata={"place": Place("obs", optional=True, private=True, repeated=True)})
+
+
+class _Reported(property):
+    place: Place
+
+
+def reported(attribute: Attribute, name: str | None = None, *, optional: bool = False) -> Callable[[Callable], Any]:
     """Declare a property that is written for users, and computed again when the record is read."""
-    return type("Reported", (property,), {"place": Place(attribute, name, optional)})
+
+    def declare(method: Callable) -> _Reported:
+        declared = _Reported(method)
+        declared.place = Place(attribute, name, optional)
+        return declared
+
+    return declare
 
 
 @dataclass(frozen=True)
 class Columns:
     """Arrays that share their first axis, and are indexed together."""
 
-    named: dict[str, Any]
+    named: dict[str, np.ndarray]
 
-    def __getitem__(self, index: Any) -> "Columns":
-        return Columns({name: values[index] for name, values in self.named.items()})
+    def __getitem__(self, rows: Rows) -> "Columns":
+        return Columns({name: values[rows] for name, values in self.named.items()})
 
 
+@dataclass(frozen=True)
 class Record:
     """The base of a frozen data class with `stored` fields."""
 
     @classmethod
     def places(cls, *, with_reported: bool = False) -> Iterator[tuple[str, Place]]:
         """Yield the name and the place of each field."""
-        yield from ((entry.name, entry.metadata["place"]) for entry in fields(cls) if entry.metadata)  # type: ignore[arg-type]
+        for declared in fields(cls):
+            if "place" in declared.metadata:
+                yield declared.name, declared.metadata["place"]
         if with_reported:
-            yield from ((name, getattr(cls, name).place) for name in dir(cls) if hasattr(getattr(cls, name), "place"))
+            for name in dir(cls):
+                member = getattr(cls, name)
+                if isinstance(member, _Reported):
+                    yield name, member.place
 
     def columns(self, axis: str) -> Columns:
         """Return the fields that have a row for each cell ("obs") or each gene ("var")."""
-        named = {name: getattr(self, name) for name, place in self.places() if place.attribute.startswith(axis)}
+        named = {name: getattr(self, name) for name, place in self.places() if place.has_rows_of(axis)}
         return Columns({name: values for name, values in named.items() if values is not None})
 
     def changed(self, **values: Any) -> Self:
-        return replace(self, **values)  # type: ignore[type-var]
+        return replace(self, **values)
 
-    def subset(self, cells: Any = slice(None), genes: Any = slice(None)) -> Self:
-        return self.changed(**self.columns("obs")[cells].named, **self.columns("var")[genes].named)
+    def subset(self, cells: Rows = slice(None), genes: Rows = slice(None)) -> Self:
+        of_cells = self.columns("obs")[cells]
+        of_genes = self.columns("var")[genes]
+        return self.changed(**of_cells.named, **of_genes.named)
 
     def spread(self, mask: np.ndarray) -> Self:
         """Put the record's genes where `mask` is true, and NaN elsewhere."""
-        return self.changed(**{name: spread(values, mask) for name, values in self.columns("var").named.items()})
+        of_genes = self.columns("var").named
+        return self.changed(**{name: spread(values, mask) for name, values in of_genes.items()})
 
 
-def spread(values: np.ndarray, mask: np.ndarray, fill: Any = np.nan) -> np.ndarray:
+def spread(values: np.ndarray, mask: np.ndarray, fill: np.ndarray | float = np.nan) -> np.ndarray:
     """Put the rows of `values` where `mask` is true, and `fill` elsewhere. A mask is filled with False."""
+    shape = (len(mask), *values.shape[1:])
     if values.dtype == bool:
-        return spread(values.astype(np.float32), mask, 0) > 0
-    full = np.full((len(mask), *values.shape[1:]), fill, dtype=np.result_type(values, np.float32))
+        full = np.zeros(shape, dtype=bool)
+    else:
+        full = np.full(shape, fill, dtype=np.result_type(values, np.float32))
     full[mask] = values
     return full

@@ -22,7 +22,11 @@ def model_for(plan: Plan) -> type[Fit]:
         return Factors
     if plan.genewise:
         return Genewise
-    return Mixture if plan.n_components else SharedP if plan.groupby is None else Groups
+    if plan.n_components:
+        return Mixture
+    if plan.groupby is not None:
+        return Groups
+    return SharedP
 
 
 def fit_model(
@@ -36,20 +40,23 @@ def fit_model(
 ) -> Fit:
     """Fit the genes in `statistics.mask`. `totals` are the cells' depths, with any genes that have been dropped."""
     floor = depth_floor(totals)
-    real = totals >= floor
+    above_floor = totals >= floor
     spikes = None if scale.spike_ins is None else SpikeIns.scanned(statistics, scale.spike_ins, totals)
-    mean_capture = scale.known_mean(spikes, totals, real)
+    mean_capture = scale.known_mean(spikes, totals, above_floor)
     model = model_for(plan)
     with messages.progress() as bar, serial_blas():
         history = model.new_history(plan.svi, bar.update, rng)
-        fit = model.fit(Problem(statistics, totals, real, labels, plan, history, rng, hints or Hints()))
+        fit = model.fit(Problem(statistics, totals, above_floor, labels, plan, history, rng, hints or Hints()))
 
-    unit = float(fit.relative_capture[real].mean())
+    # Counts fix only ratios of capture, so the scale is set afterwards.
+    unit = float(fit.relative_capture[above_floor].mean())
     if mean_capture is None:
-        as_fitted = plan.priors.capture or not plan.variable_capture
-        mean_capture = unit if as_fitted else scale.assumed_mean(fit.relative_capture / unit)
+        model_sets_scale = plan.priors.capture is not None or not plan.variable_capture
+        mean_capture = unit if model_sets_scale else scale.assumed_mean(fit.relative_capture / unit)
+    fit = fit.rescaled(unit, mean_capture)
+
     molecules = statistics.histogram.gene_sums(len(statistics.mask))
-    fit = fit.rescaled(unit, mean_capture).changed(
+    fit = fit.changed(
         share=np.where(statistics.mask, molecules / totals.sum(), np.nan),
         capture_scale=scale.kind,
         depth_floor=floor,
@@ -58,4 +65,4 @@ def fit_model(
         converged=bool(history.converged),
         params=plan.as_params(),
     )
-    return fit if spikes is None else with_spike_ins(fit, spikes, totals, real)
+    return fit if spikes is None else with_spike_ins(fit, spikes, totals, above_floor)

@@ -1,14 +1,14 @@
 """What every model is given, and what it must answer."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
 from zlib import crc32
 
 import numpy as np
-from scipy import stats
+from scipy import sparse, stats
 
 from .._base._fields import Columns, Record, private, reported, stored
 from .._base._options import SVIOptions
@@ -19,7 +19,11 @@ from ._capture import capture_beta
 from ._plan import Plan
 
 if TYPE_CHECKING:
+    from scipy.stats.distributions import rv_frozen
+
     from .._svi._optimiser import Optimiser
+
+Result = TypeVar("Result")
 
 _CELLS_IN_CACHE = 32  # whose counts' distributions fit into the processor's cache
 
@@ -30,11 +34,13 @@ class Labels(NamedTuple):
     codes: np.ndarray
     names: list[str]
 
-    def among(self, names: Any, what: str) -> np.ndarray:
+    def among(self, names: Sequence[str] | np.ndarray, what: str) -> np.ndarray:
         """Return each cell's position in a fit's list of names."""
-        # A number that was a float when it was fitted is the same label.
-        position = {name.removesuffix(".0"): k for k, name in enumerate(names)} | {n: k for k, n in enumerate(names)}
-        if unknown := sorted(set(self.names) - position.keys()):
+        # A number that was a float when it was fitted is the same label, but an exact match comes first.
+        position = {name.removesuffix(".0"): k for k, name in enumerate(names)}
+        position |= {name: k for k, name in enumerate(names)}
+        unknown = sorted(set(self.names) - position.keys())
+        if unknown:
             raise ValueError(f"The fit has no {what} named {unknown}; it has {list(names)}.")
         return np.array([position[name] for name in self.names], dtype=np.int64)[self.codes]
 
@@ -56,7 +62,7 @@ class Problem(NamedTuple):
 
     statistics: Statistics
     totals: np.ndarray  # the cells' depths, which include genes that have since been dropped
-    real: np.ndarray  # the cells that are not near-empty barcodes
+    real: np.ndarray  # the cells above the depth floor
     labels: Labels  # from the column that `plan.label_columns` name; otherwise all alike
     plan: Plan
     history: History
@@ -73,14 +79,14 @@ class Marginal(NamedTuple):
     """The posterior of one parameter of a gene, a cell or neither, for plotting."""
 
     parameter: str
-    posteriors: dict[str, Any]  # SciPy distributions, by group
+    posteriors: dict[str, "rv_frozen"]  # by group
     prior: Callable[[np.ndarray], np.ndarray] | None
     gene: int | None = None
     cell: int | None = None
 
 
 class Representatives(NamedTuple):
-    """A few cells, real or not, of which each of many cells is a weighted sum."""
+    """A few cells, observed or made up, of which each of many cells is a weighted sum."""
 
     cells: np.ndarray
     weights: np.ndarray  # cells × representatives
@@ -100,21 +106,19 @@ class StandIns(NamedTuple):
 class Fit(Record, ABC):
     """A fitted model as plain arrays, which are the fields that are stored. Features outside the fit are NaN."""
 
+    # The model's own `fit` gives these.
     relative_capture: np.ndarray = stored("obs")  # from depth, so with size; 1 in the average cell, and never capped
     capture_sd: np.ndarray = stored("obs")
-    # Spike-ins measure capture apart from size. The counts' distributions still rest on `relative_capture`.
-    spike_capture: np.ndarray | None = private("obs", optional=True)
-    depth_cv: np.ndarray | None = private("obs", optional=True)  # `capture_cv`, once `capture_sd` is the spike-ins'
-    molecules: np.ndarray | None = stored("obs", optional=True)
-    spike_trend: dict[str, float] | None = stored("uns", optional=True)
     mass: np.ndarray = private("obs")  # the sum over all genes of the cell's expected rates, given its counts
     r: np.ndarray = stored("var")
     r_sd: np.ndarray = stored("var")
     mean: np.ndarray = stored("var")
     dispersion: np.ndarray = stored("var")  # the gene's own, whatever the model makes of `r`
     dispersion_sd: np.ndarray = stored("var")
-    share: np.ndarray = stored("var")
     mean_capture: float = stored("uns")
+
+    # `fit_model` and `tl.nbvcp` add these, whatever the model.
+    share: np.ndarray = stored("var")
     capture_scale: str = stored("uns")
     fit_id: int = stored("uns")  # tells apart cells of different fits in a concatenated object
     depth_floor: float = stored("uns")
@@ -123,14 +127,25 @@ class Fit(Record, ABC):
     converged: bool = stored("uns")
     params: dict[str, Any] = stored("uns")
 
+    # Spike-ins add these. They measure capture apart from size; the counts still rest on `relative_capture`.
+    spike_capture: np.ndarray | None = private("obs", optional=True)
+    depth_cv: np.ndarray | None = private("obs", optional=True)  # `capture_cv`, once `capture_sd` is the spike-ins'
+    molecules: np.ndarray | None = stored("obs", optional=True)
+    spike_trend: dict[str, float] | None = stored("uns", optional=True)
+
+    scores_are_bounds = False  # whether `log_predictive` is only a lower bound
+
     @staticmethod
     def new_history(options: SVIOptions, on_step: Callable[[], object], rng: np.random.Generator) -> History:
-        """Return what keeps a fit's record. By default that is the optimiser of SVI, which loads JAX."""
+        """Return what keeps a fit's losses. By default that is the optimiser of SVI, which loads JAX."""
         import_jax()
         from .._svi._optimiser import Optimiser
         from .._svi._textbook import TextbookOptimiser
 
-        return (TextbookOptimiser if options.textbook else Optimiser)(options, on_step, rng)
+        optimiser = TextbookOptimiser if options.textbook else Optimiser
+        return optimiser(options, on_step, rng)
+
+    # What a model must answer.
 
     @classmethod
     @abstractmethod
@@ -144,8 +159,6 @@ class Fit(Record, ABC):
     @abstractmethod
     def distribution(self, cell: np.ndarray, gene: np.ndarray) -> CountDistribution:
         """Return the distribution of the counts at these indices, which broadcast as in `counts[cell, gene]`."""
-
-    scores_are_bounds = False  # whether `log_predictive` is only a lower bound
 
     @abstractmethod
     def log_predictive(self, statistics: Statistics, labels: Labels) -> np.ndarray:
@@ -163,6 +176,8 @@ class Fit(Record, ABC):
     def compositions(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Return each gene's mean fraction and its concentration, by population. A single one is named ""."""
 
+    # What a model may answer better, or faster.
+
     def rates(self) -> CountDistribution:
         """Return the distribution of all the counts under each gene's own dispersion, which is what denoising needs."""
         return self.of_all_counts()
@@ -177,7 +192,9 @@ class Fit(Record, ABC):
         """Cover every count once."""
         variance = self.capture_cv**2
         for cells, weights, distribution in self.representatives():
-            yield StandIns(distribution, weights.sum(0)[:, None], (variance[cells] @ weights)[:, None])
+            n_cells = weights.sum(0)
+            summed_variance = variance[cells] @ weights
+            yield StandIns(distribution, n_cells[:, None], summed_variance[:, None])
 
     def zero_residuals(self, genes: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Sum the squared residuals of zeros: each cell's over the mask of `genes`, and each gene's over `cells`."""
@@ -193,16 +210,20 @@ class Fit(Record, ABC):
         """Return each parameter's values, with its axes. Those other than "cell" and "gene" come with labels."""
         return {"r": (self.r, {"gene": None}), "capture": (self.capture, {"cell": None})}
 
-    def prior_of_capture(self) -> Any:
-        """Return the prior on each cell's capture as a SciPy distribution, at the stored scale, if there is one."""
+    def prior_of_capture(self) -> "rv_frozen | None":
+        """Return the prior on each cell's capture, at the stored scale, if there is one."""
         return None
 
     def marginals(self) -> Iterator[Marginal]:
         """Yield the posterior of each cell's capture. Models add their own parameters."""
         prior = self.prior_of_capture()
-        if prior is not None or self.spike_capture is not None:
-            for cell, shapes in enumerate(zip(*self._capture_shapes(), strict=True)):
-                yield Marginal("capture", {"": stats.beta(*shapes)}, None if prior is None else prior.pdf, cell=cell)
+        if prior is None and self.spike_capture is None:  # capture is not a parameter
+            return
+        density = None if prior is None else prior.pdf
+        for cell, (a, b) in enumerate(zip(*self._capture_shapes(), strict=True)):
+            yield Marginal("capture", {"": stats.beta(a, b)}, density, cell=cell)
+
+    # What is the same for all models.
 
     @reported("obs")
     def capture(self) -> np.ndarray:
@@ -220,13 +241,16 @@ class Fit(Record, ABC):
 
     @property
     def fitted(self) -> np.ndarray:
+        """The features that are in the fit."""
         return ~np.isnan(self.r)
 
     def of_all_counts(self) -> CountDistribution:
         """Return the distribution of the counts, cells × genes."""
-        return self.distribution(np.arange(len(self.mass))[:, None], np.arange(len(self.r)))
+        cells = np.arange(len(self.mass))
+        genes = np.arange(len(self.r))
+        return self.distribution(cells[:, None], genes)
 
-    def capture_posterior(self) -> Any:
+    def capture_posterior(self) -> "rv_frozen":
         return stats.beta(*self._capture_shapes())
 
     def _capture_shapes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -234,9 +258,11 @@ class Fit(Record, ABC):
 
     def with_drawn_spike_capture(self, rng: np.random.Generator) -> Self:
         """Complete one of `draws`, which vary only what the counts' distributions rest on."""
-        return self if self.spike_capture is None else self.changed(spike_capture=rng.beta(*self._capture_shapes()))
+        if self.spike_capture is None:
+            return self
+        return self.changed(spike_capture=rng.beta(*self._capture_shapes()))
 
-    def with_capture(self, relative: np.ndarray, cv: Any) -> Self:
+    def with_capture(self, relative: np.ndarray, cv: np.ndarray | float) -> Self:
         """Take other cells' capture, as their depth shows it."""
         sd = np.minimum(relative * self.mean_capture, 1) * cv
         return self.changed(relative_capture=relative, capture_sd=sd, spike_capture=None, depth_cv=None, molecules=None)
@@ -246,21 +272,29 @@ class Fit(Record, ABC):
         return self.changed(mean_capture=mean_capture).with_capture(self.relative_capture / unit, self.capture_cv)
 
     def digest(self, *others: np.ndarray | int) -> int:
-        """Hash all that the fit holds besides its cells, and the `others`, to a number below 2³¹."""
-        shared = {name: getattr(self, name) for name, place in self.places() if not place.attribute.startswith("obs")}
-        return _checksum(shared | {str(i): other for i, other in enumerate(others)} | {"params": None}) % 2**31
+        """Hash the `others` and all that the fit holds besides its cells and arguments, to a number that R can read."""
+        hashed = {name: getattr(self, name) for name, place in self.places() if not place.has_rows_of("obs")}
+        hashed["params"] = None
+        for position, other in enumerate(others):
+            hashed[str(position)] = other
+        return _checksum(hashed) % 2**31
 
-    def by_block(self, function: Callable[..., Any]) -> tuple[Callable[..., Any], Columns]:
+    def by_block(self, function: Callable[..., Result]) -> tuple[Callable[..., Result], Columns]:
         """Prepare `function(block, fit, ...)` for a pass, in which the genes travel once and the cells by block."""
-        return partial(_with_cells, function, self.subset(cells=slice(0))), self.columns("obs")
+        without_cells = self.subset(cells=slice(0))
+        return partial(_with_cells, function, without_cells), self.columns("obs")
 
 
 def _checksum(value: Any) -> int:
     if isinstance(value, dict):
         value = [_checksum(value[name]) for name in sorted(value)]
     array = np.asarray(value)
-    return crc32((array.astype(str) if array.dtype == object else array).tobytes())
+    if array.dtype == object:  # its bytes would be addresses
+        array = array.astype(str)
+    return crc32(array.tobytes())
 
 
-def _with_cells(function: Callable[..., Any], fit: Fit, block: Any, cells: Columns, *per_cell: Any) -> Any:
+def _with_cells(
+    function: Callable[..., Result], fit: Fit, block: sparse.csr_array, cells: Columns, *per_cell: np.ndarray
+) -> Result:
     return function(block, fit.changed(**cells.named), *per_cell)

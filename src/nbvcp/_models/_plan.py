@@ -9,7 +9,9 @@ import pandas as pd
 from .._base._checks import whole
 from .._base._options import Priors, SVIOptions
 
-MAX_COMPONENTS = MAX_FACTORS = 100
+# Time and memory grow with both, and the factors' with the square, so a slip of the finger is refused.
+MAX_COMPONENTS = 100
+MAX_FACTORS = 100
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,25 +34,34 @@ class Plan:
         return cls(**{name: value for name, value in arguments.items() if value is not None})
 
     def __post_init__(self) -> None:
+        if isinstance(self.batch_key, list | tuple | pd.Index | np.ndarray):
+            columns = np.asarray(self.batch_key, dtype=object)
+            object.__setattr__(self, "batch_key", list(dict.fromkeys(columns)))
+        self._check_each_argument()
+        self._check_choice_of_model()
+        self._check_options_apply()
+
+    def _check_each_argument(self) -> None:
         for name in ("variable_capture", "shared_p", "zero_inflated"):
             if not isinstance(getattr(self, name), bool | np.bool_):
                 raise TypeError(f"`{name}` must be True or False, not {getattr(self, name)!r}.")
         if not isinstance(self.priors, Priors) or not isinstance(self.svi, SVIOptions):
             raise TypeError("`priors` must be an `nv.Priors` object, and `svi` an `nv.SVIOptions` object.")
-        if isinstance(self.batch_key, list | tuple | pd.Index | np.ndarray):
-            if not len(self.batch_key):
-                raise ValueError("`batch_key` must name at least one column of `obs`.")
-            object.__setattr__(self, "batch_key", list(dict.fromkeys(np.asarray(self.batch_key, dtype=object))))
+        if isinstance(self.batch_key, list) and not self.batch_key:
+            raise ValueError("`batch_key` must name at least one column of `obs`.")
         if self.n_components is not None:
             whole(self.n_components, "n_components", most=MAX_COMPONENTS)
         if self.n_factors is not None:
             whole(self.n_factors, "n_factors", most=MAX_FACTORS)
-            others = self.zero_inflated, not self.shared_p, not self.variable_capture, self.groupby, self.n_components
-            if any(others) or self.priors != Priors() or self.svi.textbook or self.svi.start == "prior":
-                raise ValueError(
-                    "`n_factors` cannot be combined with another model's arguments, `priors` or the textbook route."
-                )
-        elif self.batch_key is not None:
+
+    def _check_choice_of_model(self) -> None:
+        another_model = self.genewise or not self.variable_capture or self.groupby or self.n_components
+        options_of_svi = self.priors != Priors() or self.svi.textbook or self.svi.start == "prior"
+        if self.n_factors is not None and (another_model or options_of_svi):
+            raise ValueError(
+                "`n_factors` cannot be combined with another model's arguments, `priors` or the textbook route."
+            )
+        if self.n_factors is None and self.batch_key is not None:
             raise ValueError("`batch_key` needs `n_factors`: batches are left out of the embedding, not the layers.")
         if self.groupby is not None and self.n_components is not None:
             raise ValueError("Groups are either known (`groupby`) or latent (`n_components`): pass one of the two.")
@@ -59,6 +70,8 @@ class Plan:
                 "`groupby` and `n_components` cannot be combined with `shared_p=False` or `zero_inflated=True`. "
                 "Fit each group on its own, with one `reference_depth`, to give it its own `p` or gates."
             )
+
+    def _check_options_apply(self) -> None:
         if self.priors.capture and not self.variable_capture:
             raise ValueError("A prior on capture needs `variable_capture=True`.")
         if self.priors.p != Priors().p and not self.shared_p:
@@ -79,18 +92,20 @@ class Plan:
     def label_columns(self) -> list[str]:
         """The columns of `obs` that the model reads."""
         named = self.batch_key if self.groupby is None else self.groupby
-        return [] if named is None else named if isinstance(named, list) else [named]
+        if named is None:
+            return []
+        return named if isinstance(named, list) else [named]
 
     def as_params(self) -> dict[str, Any]:
-        """Return the plan in a form that can be saved."""
-        optimizer = self.svi.optimizer and type(self.svi.optimizer).__name__
-        priors = {name: pair and np.array(pair) for name, pair in vars(self.priors).items()}
-        return vars(self) | {"priors": priors, "svi": vars(self.svi) | {"optimizer": optimizer}}
+        """Return the plan in a form that can be saved. Of an optimiser, that is only its name."""
+        priors = {name: None if pair is None else np.array(pair) for name, pair in vars(self.priors).items()}
+        optimizer = None if self.svi.optimizer is None else type(self.svi.optimizer).__name__
+        svi = vars(self.svi) | {"optimizer": optimizer}
+        return vars(self) | {"priors": priors, "svi": svi}
 
     @classmethod
     def from_params(cls, params: dict[str, Any]) -> "Plan":
-        """Recover the choice of model from a stored fit."""
-        chosen = {name: params[name] for name in cls.__dataclass_fields__.keys() - {"priors", "svi"} & set(params)}
-        return cls(
-            **{name: np.asarray(value).tolist() for name, value in chosen.items()}
-        )  # files turn lists into arrays
+        """Recover the choice of model from a stored fit, without its options."""
+        choices = cls.__dataclass_fields__.keys() - {"priors", "svi"}
+        # Files turn lists into arrays, and Python's numbers into NumPy's.
+        return cls(**{name: np.asarray(params[name]).tolist() for name in choices if name in params})
