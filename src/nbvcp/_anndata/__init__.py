@@ -1,13 +1,13 @@
-"""The only code that knows where things are in an AnnData object. Each rule is one module's job.
+"""The only code that knows where things are in an AnnData object. Each rule is one function's job.
 
-1. `_store`: a call reads the object once, into plain records, and writes once.
-2. `_commit`: a write is all or nothing.
-3. `_ledger`: a key is ours if our private array lists it. No other key is removed or overwritten.
-4. `_private`: what users need not read is in one array in `obsm` and one in `varm`, which follow slices and `concat`.
-5. `_migration`: older formats become today's as they are read. Nothing else knows of them.
-6. `_store`: a fit is read only if every cell belongs to it. A new one replaces it, but for an embedding.
-7. `_depths`: a cell's depth is its molecules in the chosen genes, plus those in genes that have been dropped.
-8. `_depths`: stored totals are used only for counts that pass their check, cell by cell.
-9. `_locating`: the counts are in `X`, or where `normalize` left them. If both could be, the user must say which.
-10. `_replacing`: `X` is discarded only if we wrote it, or a layer holds the same values.
+1. `_store.read_stored`: what earlier calls have stored is read once, into plain records.
+2. `_commit.commit`: a call writes once, all or nothing.
+3. `_ledger.write_entry`: a key is ours if our private array lists it. No other key is removed or overwritten.
+4. `_private.pack`: what users need not read is in one array in `obsm` and one in `varm`, which follow any slice.
+5. `_migration.migrated`: older formats become today's as they are read. Nothing else knows of them.
+6. `_fits.fit_of`: a fit is read only if every cell belongs to it. A new one replaces it, but for an embedding.
+7. `_depths.measure`: a cell's total is its molecules in the chosen genes, plus those in genes that were dropped.
+8. `_checking.is_of`: stored totals are used only for counts that pass their check, cell by cell.
+9. `_locating.counts_layer`: the counts are in `X`, or where `normalize` left them. If both could be, we ask which.
+10. `_replacing.home_for_x`: `X` is discarded only if we wrote it, or a layer holds the same values.
 """

@@ -9,7 +9,7 @@ from .._models import Factors, Labels, Plan
 from ._reading import UNLABELLED, group_labels, has
 from ._store import Stored
 
-MAX_BATCHES = 5000
+MAX_BATCHES = 5000  # a column with more is likely a measurement, or names the cells
 _JOINER = " / "
 _FEW_CELLS = 3  # in the average batch; a column with fewer names cells, not samples
 
@@ -20,7 +20,8 @@ def model_labels(adata: AnnData, plan: Plan) -> Labels:
         return group_labels(adata, plan.groupby)
     labels = batch_labels(adata, plan.label_columns)
     incomplete = np.array([UNLABELLED in name.split(_JOINER) for name in labels.names])
-    if missing := np.count_nonzero(incomplete[labels.codes]):
+    missing = np.count_nonzero(incomplete[labels.codes])
+    if missing:
         messages.warn(
             f"{missing:,} cells have no label in {plan.batch_key!r}, and are taken to share one, {UNLABELLED!r}. If "
             "they come from different samples, label them."
@@ -35,36 +36,51 @@ def model_labels(adata: AnnData, plan: Plan) -> Labels:
 
 def batch_labels(adata: AnnData, columns: list[str]) -> Labels:
     """Make each combination of the columns' values a batch."""
-    first, *others = (group_labels(adata, name, "batch_key", MAX_BATCHES) for name in columns)
-    for other in others:
-        pairs, codes = np.unique(first.codes * len(other.names) + other.codes, return_inverse=True)
+    batches = group_labels(adata, columns[0], "batch_key", MAX_BATCHES)
+    for name in columns[1:]:
+        other = group_labels(adata, name, "batch_key", MAX_BATCHES)
+        pairs, pair_of_cell = _distinct_pairs(batches.codes, other)
         if len(pairs) > MAX_BATCHES:
             raise ValueError(f"{columns} have {len(pairs):,} combinations; at most {MAX_BATCHES:,} are supported.")
-        joined = [
-            f"{first.names[i]}{_JOINER}{other.names[j]}" for i, j in np.transpose(divmod(pairs, len(other.names)))
-        ]
-        merged, names = pd.factorize(np.array(joined, dtype=object))
-        first = Labels(merged[codes], list(names))
-    return first
+        joined = [batches.names[first] + _JOINER + other.names[second] for first, second in pairs]
+        batch_of_pair, names = pd.factorize(np.array(joined, dtype=object))  # two pairs may join to one name
+        batches = Labels(batch_of_pair[pair_of_cell], list(names))
+    return batches
+
+
+def _distinct_pairs(codes: np.ndarray, other: Labels) -> tuple[np.ndarray, np.ndarray]:
+    """Return the pairs of a code and another label's code that occur, as sorted rows, and each cell's row."""
+    n_other = len(other.names)
+    numbers, pair_of_cell = np.unique(codes.astype(np.int64) * n_other + other.codes, return_inverse=True)
+    return np.column_stack(np.divmod(numbers, n_other)), pair_of_cell
 
 
 def with_current_names(adata: AnnData, fit: Factors) -> Factors:
     """Follow any renaming of the batches in the user's column, as long as it still divides the cells as it did."""
     columns = Plan.from_params(fit.params).label_columns
-    if fit.batch is None or not columns or not all(has(adata, ("obs", name)) for name in columns):
+    if fit.batch is None or not columns:
+        return fit
+    if not all(has(adata, ("obs", name)) for name in columns):
         return fit
     now = batch_labels(adata, columns)
-    fitted, current = np.divmod(np.unique(fit.batch.codes * np.int64(len(now.names)) + now.codes), len(now.names))
+    pairs, _ = _distinct_pairs(fit.batch.codes, now)
+    fitted, current = pairs.T
     names = np.array(fit.batch.categories, dtype=object)
     names[fitted] = np.array(now.names, dtype=object)[current]
-    if len(set(fitted)) < len(fitted) or len(set(names)) < len(names):
+    was_split = len(set(fitted)) < len(fitted)
+    was_merged = len(set(names)) < len(names)
+    if was_split or was_merged:
         return fit
     return fit.changed(batches=names, batch=fit.batch.rename_categories(names))
 
 
 def parent_coordinates(stored: Stored, plan: Plan) -> np.ndarray | None:
     """Return these cells' coordinates, if they are a slice of a fit that corrected the same batches."""
-    parent = stored.fit
-    if not isinstance(parent, Factors) or parent.n_cells <= stored.adata.n_obs or plan.batch_key is None:
+    if plan.batch_key is None:
         return None
-    return parent.coordinates if Plan.from_params(parent.params).label_columns == plan.label_columns else None
+    parent = stored.fit
+    if not isinstance(parent, Factors):
+        return None
+    is_slice = stored.adata.n_obs < parent.n_cells
+    same_batches = Plan.from_params(parent.params).label_columns == plan.label_columns
+    return parent.coordinates if is_slice and same_batches else None

@@ -8,9 +8,9 @@ from anndata import AnnData
 
 from ._commit import Key, commit
 from ._migration import migrated
-from ._private import array_key, find_array, mark, marks_in, pack, unpack
+from ._private import array_key, find_array, mark, marks_in, pack, private_fields, unpack
 from ._reading import all_keys, has
-from ._schema import FORMAT, PRIVATE, Entry, is_fit, load, plain, portable
+from ._schema import FORMAT, Entry, is_fit, is_private, load, plain, portable
 
 
 def read_entry(adata: AnnData, owner: str) -> Entry:
@@ -18,51 +18,67 @@ def read_entry(adata: AnnData, owner: str) -> Entry:
     uns = adata.uns.get(owner)
     if is_fit(uns) and plain(uns["format"]) > FORMAT:
         raise ValueError(f"The fit under {owner!r} has format {plain(uns['format'])}, which needs a newer nbvcp.")
-    arrays = {axis: array for axis in PRIVATE if (array := find_array(adata, owner, axis)) is not None}
-    if "obs" in arrays:
+
+    arrays = {axis: find_array(adata, owner, axis) for axis in ("obs", "var")}
+    if arrays["obs"] is None:
+        entry = migrated(adata, owner)
+    else:
         marks = marks_in(arrays["obs"])
         owned = {key for key in all_keys(adata) if mark(key) in marks}
-        entry = Entry(owner, owned, load(adata, owned), {})
-    else:
-        entry = migrated(adata, owner)
-    layouts = plain(entry.values.get(("uns", owner), {}).get("private", {}))
+        entry = Entry(owner, owned, load(adata, owned), unsaved={})
+
+    layouts = plain(entry.uns.get("private", {}))
     for axis, array in arrays.items():
-        entry.owned.add(array_key(owner, axis))
-        entry.values.update(unpack(array, axis, layouts.get(axis, {})))
+        if array is not None:
+            entry.owned.add(array_key(owner, axis))
+            entry.values.update(unpack(array, axis, layouts.get(axis, {})))
     return entry
 
 
 def check_free(adata: AnnData, entry: Entry, keys: Iterable[Key]) -> None:
     """Refuse keys that hold something else."""
     wanted = {*keys, array_key(entry.owner, "obs")}
-    if taken := sorted(key for key in wanted - entry.owned if has(adata, key)):
+    taken = sorted(key for key in wanted - entry.owned if not is_private(key) and has(adata, key))
+    if taken:
+        listed = ", ".join(f"`{attribute}[{name!r}]`" for attribute, name in taken)
         prefix = entry.owner.split("/")[0]
         raise ValueError(
-            f"{', '.join(f'`{attribute}[{name!r}]`' for attribute, name in taken)} would be overwritten, but nbvcp "
-            f"did not write that under {prefix!r}. Choose another `key_added`, or delete or rename it."
+            f"{listed} would be overwritten, but nbvcp did not write that under {prefix!r}. Choose another "
+            "`key_added`, or delete or rename it."
         )
 
 
 def write_entry(target: AnnData, entry: Entry, values: Mapping[Key, Any], others: Mapping[Key, Any] = {}) -> str:
-    """Commit the owner's `values` (`None` removes) with `others` that are not its own, and list what was added."""
-    owner = entry.owner
-    public = {key: value for key, value in (entry.unsaved | dict(values)).items() if key[0] not in PRIVATE.values()}
-    written = {key: _storable(value) for key, value in public.items() if value is not None}
-    removed = (public.keys() - written.keys()) & entry.owned
-    listed = (entry.owned - removed | written.keys()) - {array_key(owner, axis) for axis in PRIVATE}
+    """Rule 3. Commit the owner's `values`, of which `None` removes one, and list what was added for the log.
 
-    after = entry.values | dict(values)
-    layouts = {}
-    marks = sorted(map(mark, listed))
-    written[array_key(owner, "obs")], layouts["obs"] = pack(owner, "obs", target.n_obs, after, marks)
-    if any(place == PRIVATE["var"] and value is not None for (place, _), value in after.items()):
-        written[array_key(owner, "var")], layouts["var"] = pack(owner, "var", target.n_vars, after, [])
-    if uns := after.get(("uns", owner)):
-        written["uns", owner] = uns | {"private": {axis: layout for axis, layout in layouts.items() if layout}}
+    `others` go into the same commit, but do not become the owner's. The caller answers for what they replace.
+    """
+    changes = {key: value for key, value in {**entry.unsaved, **values}.items() if not is_private(key)}
+    written = {key: _storable(value) for key, value in changes.items() if value is not None}
+    removed = {key: None for key, value in changes.items() if value is None and key in entry.owned}
 
-    check_free(target, entry, written)
-    commit(target, dict.fromkeys(removed) | written | dict(others))
+    owned = (entry.owned - removed.keys()) | written.keys()
+    entry_after = Entry(entry.owner, owned, {**entry.values, **values}, unsaved={})
+    bookkeeping = _bookkeeping(target, entry_after)
+    check_free(target, entry, [*written, *bookkeeping])
+    commit(target, {**removed, **written, **bookkeeping, **others})
     return _listing(key for key in values if key in written)
+
+
+def _bookkeeping(target: AnnData, entry: Entry) -> dict[Key, Any]:
+    """Return the private arrays from which `read_entry` will read this entry, and its `uns` with their layouts."""
+    of_cells = array_key(entry.owner, "obs")
+    of_genes = array_key(entry.owner, "var")
+    marks = sorted(mark(key) for key in entry.owned - {of_cells, of_genes})
+    written: dict[Key, Any] = {}
+    layouts = {}
+    written[of_cells], layouts["obs"] = pack(entry.owner, "obs", target.n_obs, entry.values, marks)
+    if private_fields(entry.values, "var"):
+        written[of_genes], layouts["var"] = pack(entry.owner, "var", target.n_vars, entry.values, marks=[])
+    if entry.uns:
+        in_use = {axis: layout for axis, layout in layouts.items() if layout}
+        written["uns", entry.owner] = entry.uns | {"private": in_use}
+    return written
 
 
 def _storable(value: Any) -> Any:
@@ -70,7 +86,7 @@ def _storable(value: Any) -> Any:
 
 
 def _listing(keys: Iterable[Key]) -> str:
-    by_place: dict[str, list[str]] = {}
-    for place, name in keys:
-        by_place.setdefault(place, []).append(name)
-    return "".join(f"\n        {place}: {', '.join(by_place[place])}" for place in sorted(by_place))
+    names: dict[str, list[str]] = {}
+    for attribute, name in keys:
+        names.setdefault(attribute, []).append(name)
+    return "".join(f"\n        {attribute}: {', '.join(names[attribute])}" for attribute in sorted(names))

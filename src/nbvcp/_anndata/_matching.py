@@ -11,7 +11,8 @@ def match_genes(query: pd.Index, reference: pd.Index) -> np.ndarray:
     if query.equals(reference):
         return np.arange(len(query))
     repeated = query[query.duplicated()].union(reference[reference.duplicated()])
-    if len(ambiguous := repeated.intersection(query).intersection(reference)):
+    ambiguous = repeated.intersection(query).intersection(reference)
+    if len(ambiguous):
         raise ValueError(
             f"Genes cannot be matched, because names such as {list(ambiguous[:3])} are repeated. "
             "Call `.var_names_make_unique()` on both objects, or use gene IDs."
@@ -28,6 +29,10 @@ def match_genes(query: pd.Index, reference: pd.Index) -> np.ndarray:
 
 
 def _unique_matches(query: pd.Index, reference: pd.Index) -> np.ndarray:
+    """Return each query name's position in the reference, or -1 unless both have it exactly once."""
     unique = np.flatnonzero(~reference.duplicated(keep=False))
-    found = np.append(unique, -1)[reference[unique].get_indexer(query)]
-    return np.where(query.duplicated(keep=False), -1, found)
+    among_unique = reference[unique].get_indexer(query)
+    matched = (among_unique >= 0) & ~query.duplicated(keep=False)
+    source = np.full(len(query), -1)
+    source[matched] = unique[among_unique[matched]]
+    return source

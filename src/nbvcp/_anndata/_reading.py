@@ -1,33 +1,39 @@
 """Reading the user's side of an AnnData object: names, masks, labels and selections."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from numpy.typing import ArrayLike
 
 from .._base import _messages as messages
 from .._models import Labels
 
-Selection: TypeAlias = str | int | slice | Sequence[Any] | set[str] | np.ndarray | pd.Index | pd.Series | None
+Selection: TypeAlias = str | int | slice | Sequence[str | int] | set[str] | np.ndarray | pd.Index | pd.Series | None
 Mask: TypeAlias = np.ndarray | pd.Series | str | None
 
 UNLABELLED = "(unlabelled)"
-MAX_GROUPS = 500
+MAX_GROUPS = 500  # each costs several numbers for every gene; a column with more is likely a measurement
 _FEATURE_COLUMNS = ("feature_types", "feature_type")  # as Cell Ranger and CellBender spell it
 
 
 def has(adata: AnnData, key: tuple[str, str]) -> bool:
     """Tell whether there is, say, a column of `obs` with this name."""
-    entries = getattr(adata, key[0])
-    return key[1] in (entries.columns if key[0] in ("obs", "var") else entries)
+    attribute, name = key
+    entries = getattr(adata, attribute)
+    return name in (entries.columns if attribute in ("obs", "var") else entries)
 
 
 def all_keys(adata: AnnData) -> set[tuple[str, str]]:
     """Return the keys in every place that nbvcp writes to."""
-    tables = {(axis, name) for axis in ("obs", "var") for name in getattr(adata, axis).columns}
-    return tables | {(place, name) for place in ("obsm", "varm", "layers", "uns") for name in getattr(adata, place)}
+    keys = set()
+    for axis in ("obs", "var"):
+        keys |= {(axis, name) for name in getattr(adata, axis).columns}
+    for attribute in ("obsm", "varm", "layers", "uns"):
+        keys |= {(attribute, name) for name in getattr(adata, attribute)}
+    return keys
 
 
 def names(adata: AnnData, axis: str) -> pd.Index:
@@ -41,7 +47,7 @@ def layer_names(adata: AnnData) -> list[str]:
     return [name for name in adata.layers if name is not None]
 
 
-def column(adata: AnnData, axis: str, name: Any, argument: str) -> pd.Series:
+def column(adata: AnnData, axis: str, name: str | None, argument: str) -> pd.Series:
     """Return the column of `obs` or `var` that `argument` names."""
     frame = getattr(adata, axis)
     if not isinstance(name, str) or name not in frame.columns:
@@ -49,18 +55,20 @@ def column(adata: AnnData, axis: str, name: Any, argument: str) -> pd.Series:
             f"`{argument}` must name a column of `adata.{axis}`, one of {list(frame.columns)}; got {name!r}."
         )
     if not isinstance(frame, pd.DataFrame):  # lazily read; the names must come along if they were not loaded
-        frame = frame[list({name, frame.true_index_dim} - {frame.index_dim})].to_memory()
+        needed = {name, frame.true_index_dim} - {frame.index_dim}
+        frame = frame[list(needed)].to_memory()
     return frame[name]
 
 
-def aligned(adata: AnnData, axis: str, values: Any, argument: str) -> np.ndarray:
+def aligned(adata: AnnData, axis: str, values: ArrayLike | pd.Series, argument: str) -> np.ndarray:
     """Return the column that `values` names, a Series in the object's order, or else the values as they are."""
     if isinstance(values, str):
         return np.asarray(column(adata, axis, values, argument))
     # A Series that was made without names can only be meant by position.
     if not isinstance(values, pd.Series) or values.index.equals(pd.RangeIndex(len(values))):
         return np.asarray(values)
-    wanted, given = names(adata, axis), values.index.astype(str)
+    wanted = names(adata, axis)
+    given = values.index.astype(str)
     if given.equals(wanted) or given.equals(getattr(adata, axis).index):
         return np.asarray(values)
     if not given.is_unique or not wanted.isin(given).all():
@@ -87,16 +95,19 @@ def gene_mask(adata: AnnData, mask_var: Mask, argument: str = "mask_var") -> np.
 
 def gene_expression(adata: AnnData, *, log: bool = False) -> np.ndarray:
     """Return the features that are genes, as opposed to antibodies, guides or peaks."""
-    mask = np.ones(adata.n_vars, dtype=bool)
-    for name in (name for name in _FEATURE_COLUMNS if has(adata, ("var", name))):
+    for name in _FEATURE_COLUMNS:
+        if not has(adata, ("var", name)):
+            continue
         kinds = column(adata, "var", name, name)
-        genes = kinds.astype(str).str.lower().isin(["gene expression", "gex"]).to_numpy()
-        if genes.any():  # CELLxGENE keeps the genes' biotypes under the second name
-            mask = genes | kinds.isna().to_numpy()
-            if log and (others := ", ".join(map(str, kinds[~mask].unique()))):
-                messages.info(f"    using the {mask.sum():,} gene expression features only, not those of: {others}")
-            break
-    return mask
+        is_gene = kinds.astype(str).str.lower().isin(["gene expression", "gex"]).to_numpy()
+        if not is_gene.any():  # CELLxGENE keeps the genes' biotypes under the second name
+            continue
+        mask = is_gene | kinds.isna().to_numpy()
+        if log and not mask.all():
+            others = ", ".join(map(str, kinds[~mask].unique()))
+            messages.info(f"    using the {mask.sum():,} gene expression features only, not those of: {others}")
+        return mask
+    return np.ones(adata.n_vars, dtype=bool)
 
 
 def spike_amounts(adata: AnnData, name: str) -> np.ndarray:
@@ -117,34 +128,50 @@ def group_labels(adata: AnnData, groupby: str | None, argument: str = "groupby",
     if groupby is None:
         return Labels(np.zeros(adata.n_obs, dtype=np.int64), [""])
     labels = pd.Categorical(column(adata, "obs", groupby, argument)).remove_unused_categories()
-    labels = labels.remove_categories([name for name in labels.categories if name == ""])
-    # One missing label turns whole numbers into floats, which must keep their names.
-    whole = all(isinstance(name, float) and name.is_integer() for name in labels.categories.tolist())
-    merged, unique = pd.factorize(
-        np.array([str(int(name) if whole else name) for name in labels.categories], dtype=object)
-    )
-    codes, groups = np.append(merged, -1)[labels.codes].astype(np.int64), list(unique)  # 2 and "2" are one group
+    if "" in labels.categories.tolist():
+        labels = labels.remove_categories("")
+    group_of_category, distinct = pd.factorize(_as_text(labels.categories.tolist()))  # 2 and "2" are one group
+    groups = list(distinct)
     if len(groups) > most:
         raise ValueError(f"`obs[{groupby!r}]` has {len(groups):,} different values; at most {most:,} are supported.")
-    if (codes < 0).any():
-        groups += [UNLABELLED] * (UNLABELLED not in groups)
-        codes[codes < 0] = groups.index(UNLABELLED)
+
+    labelled = labels.codes >= 0
+    codes = np.empty(adata.n_obs, dtype=np.int64)
+    codes[labelled] = group_of_category[labels.codes[labelled]]
+    if not labelled.all():
+        if UNLABELLED not in groups:
+            groups.append(UNLABELLED)
+        codes[~labelled] = groups.index(UNLABELLED)
     return Labels(codes, groups)
+
+
+def _as_text(categories: list) -> np.ndarray:
+    # One missing label turns whole numbers into floats, which must keep their names.
+    if all(isinstance(name, float) and name.is_integer() for name in categories):
+        categories = [int(name) for name in categories]
+    return np.array([str(name) for name in categories], dtype=object)
 
 
 def positions(adata: AnnData, axis: str, selection: Selection) -> np.ndarray:
     """Turn names, positions, a slice or a mask into positions. A repeated name selects all that bear it."""
-    everything, what = (np.arange(adata.n_obs), "cells") if axis == "obs" else (np.arange(adata.n_vars), "genes")
+    everything = np.arange(adata.n_obs if axis == "obs" else adata.n_vars)
+    argument = "cells" if axis == "obs" else "genes"
+    if selection is None:
+        return everything
+    if isinstance(selection, slice):
+        return everything[selection]
+    if isinstance(selection, set):
+        selection = sorted(selection)
     if isinstance(selection, pd.Series) and pd.api.types.is_bool_dtype(selection):
-        selection = aligned(adata, axis, selection, what)
-    if selection is None or isinstance(selection, slice):
-        return everything[selection or slice(None)]
-    chosen = np.atleast_1d(np.asarray(sorted(selection) if isinstance(selection, set) else selection))
-    if not (chosen.any() if chosen.dtype == bool else len(chosen)):
-        raise ValueError(f"`{what}` selects nothing.")
+        selection = aligned(adata, axis, selection, argument)
+
+    chosen = np.atleast_1d(np.asarray(selection))
+    n_chosen = np.count_nonzero(chosen) if chosen.dtype == bool else len(chosen)
+    if n_chosen == 0:
+        raise ValueError(f"`{argument}` selects nothing.")
     if chosen.dtype.kind in "biu":
         return everything[chosen]
     found, missing = names(adata, axis).get_indexer_non_unique(pd.Index(chosen))
     if len(missing):
-        raise KeyError(f"`{what}` has {len(missing)} unknown names, such as {chosen[missing[:5]].tolist()}.")
+        raise KeyError(f"`{argument}` has {len(missing)} unknown names, such as {chosen[missing[:5]].tolist()}.")
     return found

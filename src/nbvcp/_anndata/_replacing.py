@@ -1,57 +1,76 @@
 """Replacing `X` by log counts, without losing anything that we did not write."""
 
-from itertools import count
 from typing import Any
 
 import numpy as np
 
+from .._base._types import Matrix
 from .._counts import NotCountsError, fingerprint
-from .._normalise._depth import Depth
 from .._normalise._layers import log1p_fingerprint
 from ._commit import Key, X
-from ._locating import holds_counts, x_depth
+from ._depth_records import X_UNITS
+from ._matrices import holds_counts
 from ._reading import layer_names
-from ._schema import X_UNITS, Normalised
-from ._store import Stored, x_values
+from ._store import Stored
 
-_KEPT = "previous_X"
+
+def home_for_x(stored: Stored, layer: str | None, fractional: np.ndarray) -> str | None:
+    """Rule 10. Return the layer that has the values of `X`, or a free one for them, or `None` if they may go.
+
+    `layer` holds the counts, and `fractional` marks the features that need not be counts.
+    """
+    adata = stored.adata
+    if layer is None:
+        if "counts" in adata.layers and _copy_of_x(stored, ["counts"]) is None:
+            raise ValueError(
+                '`layers["counts"]` differs from `X`, and either could be the counts. Pass `layer="counts"` to use '
+                "that layer. To use `X`, rename the layer, so that the counts in `X` can take its place."
+            )
+        return "counts"
+    if adata.X is None or wrote_x(stored):
+        return None
+
+    # Our own layers may be renewed, so a copy in one of them is not safe.
+    others = [name for name in layer_names(adata) if name != layer and ("layers", name) not in stored.entry.owned]
+    copy = _copy_of_x(stored, [layer, *others])
+    if copy is not None:
+        return copy
+    if "counts" not in adata.layers and holds_counts(adata.X, fractional):
+        return "counts"
+    return _free_name("previous_X", layer_names(adata))
 
 
 def wrote_x(stored: Stored) -> bool:
     """Tell whether `X` is still, in every value, what we made of the counts."""
-    adata, x = stored.adata, stored.x
-    if x is None or x.layer is None or adata.X is None or adata.X.dtype.kind != "f":
+    x = stored.x
+    matrix = stored.adata.X
+    if x is None or x.layer is None or matrix is None or matrix.dtype.kind != "f":
         return False
     try:
-        return np.array_equal(fingerprint(adata.X), log1p_fingerprint(adata.layers[x.layer], x_depth(x)))
+        return np.array_equal(fingerprint(matrix), log1p_fingerprint(stored.adata.layers[x.layer], x))
     except NotCountsError:
         return False
 
 
-def home_for_x(stored: Stored, layer: str | None, fractional: np.ndarray) -> str | None:
-    """Return the layer that has the values in `X`, or a free one for them, or `None` if they are ours to discard."""
-    adata = stored.adata
-    if adata.X is None or (layer is not None and wrote_x(stored)):
-        return None
-    copies = [name for name in layer_names(adata) if layer is not None or name == "counts"]
-    copies = [name for name in copies if ("layers", name) not in stored.entry.owned]  # ours may be renewed
-    of_x = fingerprint(adata.X) if copies else np.empty(0)
-    for name in sorted(copies, key=lambda name: name != layer):
-        if np.array_equal(of_x, fingerprint(adata.layers[name])):
+def x_changes(stored: Stored, log_counts: Matrix) -> dict[Key, Any]:
+    """Return what changes outside our key: `X`, Scanpy's mark of logs, and what other keys say of the units of `X`."""
+    outdated = stored.x_units - {("obs", stored.key + X_UNITS)}
+    return dict.fromkeys(outdated) | {X: log_counts, ("uns", "log1p"): {"base": None}}
+
+
+def _copy_of_x(stored: Stored, layers: list[str]) -> str | None:
+    """Return the first of these layers that has the same values as `X`."""
+    of_x = fingerprint(stored.adata.X)
+    for name in layers:
+        if np.array_equal(of_x, fingerprint(stored.adata.layers[name])):
             return name
-    if "counts" not in adata.layers and (layer is None or holds_counts(adata.X, fractional)):
-        return "counts"
-    if layer is None:
-        raise ValueError(
-            '`layers["counts"]` differs from `X`, and either could be the counts. Pass `layer="counts"` to use that '
-            "layer. To use `X`, rename the layer, so that the counts in `X` can take its place."
-        )
-    candidates = (f"{_KEPT}_{number}" if number > 1 else _KEPT for number in count(1))
-    return next(name for name in candidates if name not in adata.layers)
+    return None
 
 
-def new_x(stored: Stored, log_counts: Any, depth: Depth) -> tuple[dict[Key, Any], dict[Key, Any]]:
-    """Return what to write under our key, and what outside it, for `X` to hold the log counts at these depths."""
-    x = Normalised(key=stored.key, layer=depth.layer, reference=depth.reference, x_total=depth.total)
-    of_other_keys = stored.x_units - {("obs", stored.key + X_UNITS)}
-    return x_values(x), dict.fromkeys(of_other_keys) | {X: log_counts, ("uns", "log1p"): {"base": None}}
+def _free_name(stem: str, taken: list[str]) -> str:
+    name = stem
+    number = 1
+    while name in taken:
+        number += 1
+        name = f"{stem}_{number}"
+    return name

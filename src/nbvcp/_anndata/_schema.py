@@ -1,21 +1,20 @@
-"""The names under which records are stored. The records' own classes declare their fields."""
+"""From a record to keys and values, and back. The records' own classes declare their fields."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from .._base._fields import Place, Record, private, stored
+from .._base._fields import Place, Record
 from ._commit import Key
 from ._reading import column
 
 FORMAT = 3
-X_UNITS = "_X_reference_depth"  # after the key: the reference to which `X` was normalised
-PRIVATE = {"obs": "private obs", "var": "private var"}  # where private fields seem to be, until they are packed
-_R_INTEGERS, _EXACT_FLOATS = 2**31, 2**53  # R reads integers from the first on as NA
+PRIVATE = {"obs": "private obs", "var": "private var"}  # the attribute in a private field's key, until it is packed
+R_INTEGERS = 2**31  # R reads integers from here on as NA
+_EXACT_FLOATS = 2**53  # above this, a float cannot hold every integer
 
 
 class Entry(NamedTuple):
@@ -24,37 +23,43 @@ class Entry(NamedTuple):
     owner: str
     owned: set[Key]
     values: dict[Key, Any]  # of the owned keys other than layers, and of the private fields
-    unsaved: dict[Key, Any]  # what the migration changed, for the next write to make true of the object
+    unsaved: dict[Key, Any]  # where the object still differs from `values`, because it has an older format
 
-
-@dataclass(frozen=True, kw_only=True)
-class Normalised(Record):
-    """What `X` was made from. It outlasts later fits under its key."""
-
-    key: str
-    layer: str | None  # that holds the counts; None if it is gone
-    reference: np.ndarray = stored("obs", "{key}" + X_UNITS)
-    x_total: np.ndarray = private("obs")
+    @property
+    def uns(self) -> dict[str, Any]:
+        """The owner's dictionary in `uns`, or an empty one."""
+        return self.values.get(("uns", self.owner), {})
 
 
 def key_of(place: Place, key: str, name: str) -> Key:
     """Return where a field goes."""
     if place.private:
         return PRIVATE[place.attribute], name
-    return ("uns", key) if place.attribute == "uns" else (place.attribute, place.stored_name(key, name))
+    if place.attribute == "uns":
+        return "uns", key
+    return place.attribute, place.stored_name(key, name)
 
 
 def keys_of(kind: type[Record], key: str, *, optional: bool = True) -> set[Key]:
-    """Return the public keys that a record of this kind writes."""
+    """Return the keys that a record of this kind writes, with or without those of its `optional` fields."""
     places = kind.places(with_reported=True)
-    return {
-        key_of(place, key, name) for name, place in places if not place.private and (optional or not place.optional)
-    }
+    return {key_of(place, key, name) for name, place in places if optional or not place.optional}
+
+
+def is_private(key: Key) -> bool:
+    """Tell whether this is the key of a private field, which the object itself does not have."""
+    attribute, _ = key
+    return attribute in PRIVATE.values()
 
 
 def layer_key(key: str, output: str) -> Key:
     """Return the key of an output."""
     return "layers", f"{key}_{output}"
+
+
+def codes_key(name: str) -> Key:
+    """Return where a field of labels keeps its codes, since users rename labels and CSV files change their type."""
+    return PRIVATE["obs"], f"{name}_code"
 
 
 def values_of(record: Record, key: str) -> dict[Key, Any]:
@@ -63,7 +68,8 @@ def values_of(record: Record, key: str) -> dict[Key, Any]:
     for name, place in record.places(with_reported=True):
         value = getattr(record, name)
         if place.attribute == "uns":
-            values.setdefault(("uns", key), {"format": FORMAT}).update(plain({place.stored_name(key, name): value}))
+            uns = values.setdefault(("uns", key), {"format": FORMAT})
+            uns |= plain({place.stored_name(key, name): value})
         else:
             values[key_of(place, key, name)] = value
         if place.among:
@@ -71,35 +77,39 @@ def values_of(record: Record, key: str) -> dict[Key, Any]:
     return values
 
 
-def codes_key(name: str) -> Key:
-    """Return where a field of labels keeps its codes, since users rename labels and CSV files change their type."""
-    return PRIVATE["obs"], f"{name}_code"
-
-
 def fields_of(entry: Entry, kind: type[Record]) -> tuple[dict[str, Any], list[str]]:
     """Return those of a record's fields that the entry has for every cell, and the names of those that it has lost."""
-    key = entry.owner
-    uns = plain(entry.values.get(("uns", key), {}))
-    found, lost = {}, []
+    found = {}
+    lost = []
     for name, place in kind.places():
-        if place.attribute == "uns":
-            value = uns.get(place.stored_name(key, name))
-        elif place.among:
-            value = _labels(entry.values.get(codes_key(name)), uns.get(place.among))
-        else:
-            value = entry.values.get(key_of(place, key, name))
-        has_gaps = place.attribute == "obs" and value is not None and np.any(pd.isna(value))
-        if value is not None and not has_gaps:
+        value = _field(entry, name, place)
+        needed = not place.optional or place.among in entry.uns
+        if value is not None:
             found[name] = value
-        elif not place.optional or place.among in uns:
-            lost.append(place.stored_name(key, name))
+        elif needed:
+            lost.append(place.stored_name(entry.owner, name))
     return found, lost
 
 
-def _labels(codes: np.ndarray | None, names: np.ndarray | None) -> pd.Categorical | None:
-    if codes is None or names is None or not ((codes >= 0) & (codes < len(names))).all():
+def _field(entry: Entry, name: str, place: Place) -> Any:
+    """Return a field's value, or `None` if any cell lacks it."""
+    if place.among:
+        return _labels(entry.values.get(codes_key(name)), entry.uns.get(place.among))
+    if place.attribute == "uns":
+        return plain(entry.uns.get(place.stored_name(entry.owner, name)))
+    value = entry.values.get(key_of(place, entry.owner, name))
+    if value is None or (place.attribute == "obs" and np.any(pd.isna(value))):
         return None
-    return pd.Categorical.from_codes(codes.astype(np.int64), list(names))
+    if place.repeated:
+        return None if np.min(value) < np.max(value) else float(np.max(value))
+    return value
+
+
+def _labels(codes: np.ndarray | None, names: np.ndarray | None) -> pd.Categorical | None:
+    if codes is None or names is None:
+        return None
+    known = (codes >= 0) & (codes < len(names))
+    return pd.Categorical.from_codes(codes.astype(np.int64), list(plain(names))) if known.all() else None
 
 
 def load(adata: AnnData, keys: Iterable[Key]) -> dict[Key, Any]:
@@ -117,7 +127,7 @@ def load(adata: AnnData, keys: Iterable[Key]) -> dict[Key, Any]:
 
 def is_fit(uns: object) -> bool:
     """Tell whether an entry of `uns` is a fit's."""
-    return isinstance(uns, Mapping) and {"format", "capture_scale"} <= uns.keys()
+    return isinstance(uns, Mapping) and "format" in uns and "capture_scale" in uns
 
 
 def plain(value: Any) -> Any:
@@ -127,12 +137,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, int) and abs(value) > _EXACT_FLOATS:  # a seed
         return str(value)
     array = portable(np.array(value))
-    if not array.ndim:
+    if array.ndim == 0:
         return array.item()
     return array.astype(object) if array.dtype.kind == "U" else array
 
 
 def portable(values: np.ndarray) -> np.ndarray:
     """Turn integers into floats if R could not read them."""
-    too_large = values.dtype.kind in "iu" and values.max(initial=0) >= _R_INTEGERS
+    too_large = values.dtype.kind in "iu" and values.max(initial=0) >= R_INTEGERS
     return values.astype(float) if too_large else values

@@ -16,6 +16,10 @@ from .._base._memory import require_memory
 from .._counts import open_counts
 from .._normalise._layers import SPARSE
 
+_BYTES_OF_A_VALUE = 4  # float32
+_BYTES_OF_A_DRAW = 32  # or of an interval's bound: four float64 arrays at once, as it is computed
+_LEAST_SHAPE = 1e-12  # keeps the Beta distribution defined for a gene that holds all the molecules
+
 
 @documented
 def expression(
@@ -64,20 +68,19 @@ def expression(
     (700, 2)
     """
     one_of(kind, OUTPUTS, "kind")
-    if interval is not None or n_draws is not None:
-        if kind not in ("denoised", "fractions") or None not in (interval, n_draws):
-            raise ValueError("Pass one of `interval` and `n_draws`, and only for `denoised` or `fractions`.")
-        copies = 3 if interval is not None and positive(interval, "interval", most=1) else whole(n_draws, "n_draws")
-    else:
-        copies = 0
-    rows, columns = read.positions(adata, "obs", cells), read.positions(adata, "var", genes)
+    n_tables = _n_posterior_tables(kind, interval, n_draws)
+    rows = read.positions(adata, "obs", cells)
+    columns = read.positions(adata, "var", genes)
     stored = read_stored(adata, key)
     whole_fit, depth = stored.fitted()
-    require_memory((4 + 32 * copies) * len(rows) * len(columns), "This table", "Choose fewer `genes` or `cells`.")
+    n_bytes = (_BYTES_OF_A_VALUE + _BYTES_OF_A_DRAW * n_tables) * len(rows) * len(columns)
+    require_memory(n_bytes, "This table", "Choose fewer `genes` or `cells`.")
+
     statistics, _ = fitted_counts(stored, layer)
     block = statistics.counts.take(rows, columns)
     fit = whole_fit.subset(rows, columns)
-    cell_names, gene_names = read.names(adata, "obs")[rows], read.names(adata, "var")[columns]
+    cell_names = read.names(adata, "obs")[rows]
+    gene_names = read.names(adata, "var")[columns]
 
     def frame(values: np.ndarray, index: pd.Index = cell_names) -> pd.DataFrame:
         return pd.DataFrame(values.reshape(len(index), -1), index=index, columns=gene_names, copy=False)
@@ -91,6 +94,19 @@ def expression(
         return mean
     lower, upper = bounds(kind, block, fit, interval)
     return pd.concat({"mean": mean, "lower": frame(lower), "upper": frame(upper)}, axis=1)
+
+
+def _n_posterior_tables(kind: str, interval: float | None, n_draws: int | None) -> int:
+    """Check the arguments that ask for the posterior, and return how many cells × genes tables they need."""
+    if interval is None and n_draws is None:
+        return 0
+    asks_for_both = interval is not None and n_draws is not None
+    if asks_for_both or kind not in ("denoised", "fractions"):
+        raise ValueError("Pass one of `interval` and `n_draws`, and only for `denoised` or `fractions`.")
+    if interval is None:
+        return whole(n_draws, "n_draws")
+    positive(interval, "interval", most=1)
+    return 3  # the mean and both bounds
 
 
 @documented
@@ -126,10 +142,16 @@ def composition(
     1.0
     """
     positive(interval, "interval", most=1)
-    columns, tables = read.positions(adata, "var", genes), {}
-    for name, (mean, concentration) in read_fit(adata, key)[0].subset(genes=columns).compositions().items():
-        beta = stats.beta(concentration, np.maximum(concentration * (1 / mean - 1), 1e-12))
-        summary = {"concentration": concentration, "mean": mean, "sd": beta.std()}
-        summary["lower"], summary["upper"] = beta.interval(interval)
-        tables[name] = pd.DataFrame(summary, index=read.names(adata, "var")[columns])
-    return tables[""] if "" in tables else pd.concat(tables, names=["group", "gene"])
+    columns = read.positions(adata, "var", genes)
+    fit, _ = read_fit(adata, key)
+    gene_names = read.names(adata, "var")[columns]
+    tables = {}
+    for group, (mean, concentration) in fit.subset(genes=columns).compositions().items():
+        of_other_genes = concentration * (1 / mean - 1)
+        beta = stats.beta(concentration, np.maximum(of_other_genes, _LEAST_SHAPE))
+        lower, upper = beta.interval(interval)
+        summary = {"concentration": concentration, "mean": mean, "sd": beta.std(), "lower": lower, "upper": upper}
+        tables[group] = pd.DataFrame(summary, index=gene_names)
+    if "" in tables:  # a single population
+        return tables[""]
+    return pd.concat(tables, names=["group", "gene"])

@@ -1,5 +1,6 @@
 """Posterior draws for ArviZ."""
 
+from collections import defaultdict
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -11,11 +12,13 @@ from .._anndata._store import read_stored
 from .._base._checks import Seed, whole
 from .._base._docs import documented
 from .._base._memory import require_memory
+from .._models import Fit
 
 if TYPE_CHECKING:
     from xarray import DataTree
 
 _CHAINS = 2  # the draws are independent, but ArviZ's summaries expect chains
+_BYTES_OF_A_DRAW = 16  # float64, in a list and then in an array
 
 
 @documented
@@ -65,30 +68,42 @@ def posterior(
 
     stored = read_stored(adata, key)
     whole_fit, _ = stored.fitted()
-    rows, columns = read.positions(adata, "obs", cells), read.positions(adata, "var", genes)
-    if not len(columns := columns[whole_fit.fitted[columns]]):
+    rows = read.positions(adata, "obs", cells)
+    columns = read.positions(adata, "var", genes)
+    columns = columns[whole_fit.fitted[columns]]
+    if len(columns) == 0:
         raise ValueError("None of these genes is in the fit.")
-    fit, total_draws = whole_fit.subset(rows, columns), _CHAINS * whole(n_draws, "n_draws")
-    variables = fit.variables()
-    values = sum(np.size(value) for value, _ in variables.values()) + predictive * len(rows) * len(columns)
-    require_memory(16 * total_draws * values, "These draws", "Choose fewer `genes` or `cells`, or lower `n_draws`.")
+    fit = whole_fit.subset(rows, columns)
 
-    generator, drawn = np.random.default_rng(rng), {name: [] for name in (*variables, "counts")}  # type: ignore[var-annotated]
-    for draw in fit.draws(total_draws, generator):
-        for name, (value, _) in draw.with_drawn_spike_capture(generator).variables().items():
-            drawn[name].append(value)
-        drawn["counts"].append(draw.of_all_counts().draw(generator) if predictive else 0)
-    chains = {name: np.reshape(draws, (_CHAINS, n_draws, *np.shape(draws[0]))) for name, draws in drawn.items()}
-    groups = {"posterior": {name: chains[name] for name in variables}}
+    posterior = _draw_chains(fit, whole(n_draws, "n_draws"), np.random.default_rng(rng), with_counts=predictive)
+    groups = {"posterior": posterior}
     if predictive:
         statistics, _ = fitted_counts(stored, layer)
         groups["observed_data"] = {"counts": statistics.counts.take(rows, columns).toarray()}
-        groups["posterior_predictive"] = {"counts": chains["counts"]}
-    coords = {axis: labels for _, axes in variables.values() for axis, labels in axes.items()}
-    return from_dict(
-        groups,
-        sample_dims=["chain", "draw"],
-        dims={name: list(axes) for name, (_, axes) in variables.items()} | {"counts": ["cell", "gene"]},
-        coords=coords | {"gene": list(read.names(adata, "var")[columns]), "cell": list(read.names(adata, "obs")[rows])},
-        check_conventions=False,
-    )
+        groups["posterior_predictive"] = {"counts": posterior.pop("counts")}
+
+    dims = {"counts": ["cell", "gene"]}
+    coords = {}
+    for name, (_, axes) in fit.variables().items():
+        dims[name] = list(axes)
+        coords.update(axes)
+    coords["gene"] = list(read.names(adata, "var")[columns])
+    coords["cell"] = list(read.names(adata, "obs")[rows])
+    return from_dict(groups, sample_dims=["chain", "draw"], dims=dims, coords=coords, check_conventions=False)
+
+
+def _draw_chains(fit: Fit, n_draws: int, rng: np.random.Generator, *, with_counts: bool) -> dict[str, np.ndarray]:
+    """Return chains × draws × its own axes for each variable, and for "counts" if they are asked for."""
+    n_values = sum(np.size(value) for value, _ in fit.variables().values())
+    if with_counts:
+        n_values += len(fit.relative_capture) * len(fit.r)
+    n_bytes = _BYTES_OF_A_DRAW * _CHAINS * n_draws * n_values
+    require_memory(n_bytes, "These draws", "Choose fewer `genes` or `cells`, or lower `n_draws`.")
+
+    drawn = defaultdict(list)
+    for draw in fit.draws(_CHAINS * n_draws, rng):
+        for name, (value, _) in draw.with_drawn_spike_capture(rng).variables().items():
+            drawn[name].append(value)
+        if with_counts:
+            drawn["counts"].append(draw.of_all_counts().draw(rng))
+    return {name: np.reshape(values, (_CHAINS, n_draws, *np.shape(values[0]))) for name, values in drawn.items()}

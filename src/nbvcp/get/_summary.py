@@ -9,9 +9,9 @@ from scipy import sparse
 
 from .._analysis._cells import cells_of_samples
 from .._anndata import _reading as read
-from .._anndata._depths import measure
+from .._anndata._depths import Measured, measure, recall
 from .._anndata._locating import counts_layer, homes_of
-from .._anndata._store import read_stored
+from .._anndata._store import Stored, read_stored
 from .._base._docs import documented
 from .._counts import Summary, with_values
 from .._normalise._reference import default_reference_depth
@@ -56,30 +56,43 @@ def summary(
     """
     stored = read_stored(adata, key)
     codes, names = read.group_labels(adata, groupby)
-    record = stored.depth or next(iter(stored.known_depths), None)
-    if stored.fit and record and layer is None:
-        layer = next(homes_of(stored, record), None)
-    else:
-        layer = counts_layer(stored, layer)
-    statistics, depth, _ = measure(stored, layer, record.genes, records=[record]) if record else measure(stored, layer)
-    depth = depth.at(default_reference_depth(depth.total)) if depth.reference is None else depth
-    genes = statistics.reduce(partial(_detected, depth.genes)).cells["genes"]
-    real = cells_of_samples(depth.total, codes)
-    cells = pd.DataFrame(
-        {"total": depth.total, "genes": genes, "reference": depth.reference, "below": depth.total < depth.reference}
+    statistics, depth = _as_last_used(stored, layer)
+    if depth.reference is None:
+        depth = depth.at(default_reference_depth(depth.total))
+
+    rows = pd.DataFrame(
+        {
+            "total": depth.total,
+            "genes": statistics.reduce(partial(_detected, depth.genes)).cells["genes"],
+            "reference": depth.reference,
+            "below": depth.total < depth.reference,
+        }
     )
-    grouped = cells[real].groupby(codes[real])
+    above_floor = cells_of_samples(depth.total, codes)
+    grouped = rows[above_floor].groupby(codes[above_floor])
     columns = {
-        "cells": pd.Series(np.bincount(codes[real], minlength=len(names))),
-        "barcodes": pd.Series(np.bincount(codes[~real], minlength=len(names))),
+        "cells": pd.Series(np.bincount(codes[above_floor], minlength=len(names))),
+        "barcodes": pd.Series(np.bincount(codes[~above_floor], minlength=len(names))),
         "median_molecules": grouped["total"].median(),
         "median_genes": grouped["genes"].median(),
-        "relative_capture": grouped["total"].mean() / depth.total[real].mean(),
+        "relative_capture": grouped["total"].mean() / depth.total[above_floor].mean(),
         "reference_depth": grouped["reference"].median(),
         "share_below_reference": grouped["below"].mean(),
     }
-    return pd.DataFrame(columns).set_axis(pd.Index(["all"] if groupby is None else names, name=groupby))
+    index = pd.Index(["all"] if groupby is None else names, name=groupby)
+    return pd.DataFrame(columns).set_axis(index)
+
+
+def _as_last_used(stored: Stored, layer: str | None) -> Measured:
+    """Measure the genes that an earlier call used, and keep its reference depth if these are its counts."""
+    record = stored.depth or next(iter(stored.known_depths), None)
+    if record is None:
+        return measure(stored, counts_layer(stored, layer))
+    if layer is None:
+        layer = next(homes_of(stored, record), None) if stored.fit else counts_layer(stored, None)
+    return recall(stored, record, layer) or measure(stored, layer, record.genes)
 
 
 def _detected(genes: np.ndarray, block: sparse.csr_array) -> Summary:
-    return Summary({"genes": with_values(block, np.ones(block.nnz, dtype=np.int32)) @ genes}, {})
+    is_detected = with_values(block, np.ones(block.nnz, dtype=np.int32))
+    return Summary({"genes": is_detected @ genes}, {})

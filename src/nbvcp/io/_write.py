@@ -27,14 +27,25 @@ def write(adata: AnnData, path: str | Path) -> None:
         raise ValueError(f"`path` must end in .h5ad or .zarr, unlike {str(path)!r}.")
     if path.exists():
         raise FileExistsError(f"{path} exists, and the counts may still be read from it: write to a new path.")
-    parts = {name: _loaded(dict(getattr(adata, name))) for name in ("uns", "obsm", "varm", "obsp", "varp")}
-    layers, raw = {name: adata.layers[name] for name in layer_names(adata)}, adata.raw
-    saved = AnnData(adata.X, obs=_loaded(adata.obs).copy(), var=_loaded(adata.var).copy(), layers=layers, **parts)
-    if raw is not None:
-        saved.raw = AnnData(raw.X, var=_loaded(raw.var), varm=_loaded(dict(raw.varm)))
+    saved = _with_loaded_tables(adata)
+    save = saved.write_h5ad if path.suffix == ".h5ad" else saved.write_zarr
     with TemporaryDirectory(dir=path.parent) as folder:
-        getattr(saved, f"write_{path.suffix[1:]}")(Path(folder, path.name))
-        Path(folder, path.name).rename(path)
+        draft = Path(folder, path.name)
+        save(draft)
+        draft.rename(path)
+
+
+def _with_loaded_tables(adata: AnnData) -> AnnData:
+    """Return an object with the same matrices, lazy or not, and all else in memory."""
+    obs = _loaded(adata.obs).copy()
+    var = _loaded(adata.var).copy()
+    layers = {name: adata.layers[name] for name in layer_names(adata)}
+    others = {name: _loaded(dict(getattr(adata, name))) for name in ("uns", "obsm", "varm", "obsp", "varp")}
+    loaded = AnnData(adata.X, obs=obs, var=var, layers=layers, **others)
+    raw = adata.raw
+    if raw is not None:
+        loaded.raw = AnnData(raw.X, var=_loaded(raw.var), varm=_loaded(dict(raw.varm)))
+    return loaded
 
 
 def _loaded(value: Any) -> Any:

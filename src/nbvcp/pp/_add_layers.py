@@ -1,15 +1,17 @@
 """More layers from a stored fit."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 from anndata import AnnData
 
 from .._analysis._layers import build_layer, plan_layers
-from .._anndata._commit import writable
+from .._anndata._commit import Key, writable
 from .._anndata._depths import fitted_counts
 from .._anndata._ledger import write_entry
-from .._anndata._store import check_writable, layer_values, read_stored
+from .._anndata._schema import layer_key
+from .._anndata._store import check_writable, read_stored
 from .._base import _messages as messages
 from .._base._docs import documented
 
@@ -51,9 +53,10 @@ def add_layers(
     names = plan_layers(outputs, statistics.counts)
     check_writable(stored, [], names, layer, copy=copy)
 
-    values = layer_values(key, {name: build_layer(name, statistics.counts, depth, fit) for name in names})
-    all_outputs = np.array(list(dict.fromkeys([*fit.params["outputs"], *names])), dtype=object)
-    values["uns", key] = stored.entry.values["uns", key] | {"params": fit.params | {"outputs": all_outputs}}
+    values: dict[Key, Any] = {layer_key(key, name): build_layer(name, statistics.counts, depth, fit) for name in names}
+    all_outputs = list(dict.fromkeys([*fit.params["outputs"], *names]))
+    params = fit.params | {"outputs": np.array(all_outputs, dtype=object)}
+    values["uns", key] = stored.entry.uns | {"params": params}
     target = writable(adata, copy=copy)
     added = write_entry(target, stored.entry, values)
     messages.finished(start, f"added{added}")

@@ -7,15 +7,17 @@ from anndata import AnnData
 
 from .._anndata import _reading as read
 from .._anndata._commit import Key, writable
-from .._anndata._depths import Measured, measure
+from .._anndata._depth_records import Normalised, depth_values, x_values
+from .._anndata._depths import measure, recall
 from .._anndata._ledger import write_entry
 from .._anndata._locating import counts_layer
-from .._anndata._replacing import home_for_x, new_x
-from .._anndata._schema import Normalised, is_fit, layer_key
-from .._anndata._store import Stored, check_writable, depth_values, layer_values, read_stored
+from .._anndata._replacing import home_for_x, x_changes
+from .._anndata._schema import is_fit, layer_key
+from .._anndata._store import Stored, check_writable, read_stored
 from .._base import _messages as messages
 from .._base._checks import positive
 from .._base._docs import documented
+from .._base._types import Matrix
 from .._counts import Counts
 from .._normalise._depth import Depth
 from .._normalise._layers import SPARSE, sparse_output
@@ -82,17 +84,25 @@ def normalize(
     check_writable(stored, [Depth, Normalised], [], layer, copy=copy)
 
     start = messages.info(f"normalising {adata.n_obs:,} cells")
-    statistics, depth, as_fitted = _measure(stored, layer, read.gene_mask(adata, mask_var))
-    if reference is None and as_fitted and stored.fit and stored.fit.n_cells == adata.n_obs:
-        reference = depth.reference[0]
-    home = home_for_x(stored, layer, ~depth.genes)
-    depth = depth.at(reference or default_reference_depth(depth.total)).changed(layer=layer or home)
+    mask = read.gene_mask(adata, mask_var)
+    as_fitted = None
+    if stored.fit and stored.depth and (mask is None or np.array_equal(mask, stored.depth.genes)):
+        mask = stored.depth.genes
+        as_fitted = recall(stored, stored.depth, layer)
+    statistics, depth = as_fitted or measure(stored, layer, mask)
+    home = home_for_x(stored, layer, fractional=~depth.genes)
+    depth = depth.at(reference or _default_reference(stored, depth)).changed(layer=layer or home)
     units = review_reference(depth.total, depth.reference[0])
-    of_x, others = new_x(stored, sparse_output("log1p", statistics.counts, depth), depth)
-    values = of_x | _in_step_with_x(stored, statistics.counts, depth, as_fitted=as_fitted)
+
+    others = x_changes(stored, sparse_output("log1p", statistics.counts, depth))
+    values = x_values(depth, key_added)
+    if as_fitted:
+        values |= _keeping_the_fit(stored, statistics.counts, depth)
+    else:
+        values |= _outdating_any_fit(stored, statistics.counts, depth)
 
     target = writable(adata, copy=copy)
-    if home and home not in target.layers:
+    if home is not None and home not in target.layers:
         others["layers", home] = target.X
         messages.info(f"    what X held is now in layers[{home!r}]")
     write_entry(target, stored.entry, values, others)
@@ -100,30 +110,41 @@ def normalize(
     return target if copy else None
 
 
-def _measure(stored: Stored, layer: str | None, mask: np.ndarray | None) -> Measured:
-    """Keep a fit's genes and totals where they apply. The result is `unchanged` only then."""
-    if stored.fit and stored.depth and (mask is None or np.array_equal(mask, stored.depth.genes)):
-        return measure(stored, layer, stored.depth.genes, records=[stored.depth])
-    return measure(stored, layer, mask)._replace(unchanged=False)
+def _default_reference(stored: Stored, depth: Depth) -> float:
+    """Keep the reference depth of a fit of exactly these cells. Only its own record comes with one."""
+    if stored.fit and stored.fit.n_cells == len(depth.total) and depth.reference is not None:
+        return depth.reference[0]
+    return default_reference_depth(depth.total)
 
 
-def _in_step_with_x(stored: Stored, counts: Counts, depth: Depth, *, as_fitted: bool) -> dict[Key, Any]:
-    """Return the new record of depth, and what must change with it: an earlier fit's sparse layers and its `uns`."""
-    key = stored.key
-    outputs = [output for output in SPARSE if layer_key(key, output) in stored.entry.owned]
-    if not as_fitted:
-        # Without seeds, samples that have the same genes keep their `varm` in `concat(merge="same")`.
-        depth = depth.seeded(np.random.default_rng(0)) if outputs else depth.changed(seed=None, gene_seed=None)
-    elif stored.depth and np.array_equal(depth.reference, stored.depth.reference):
-        outputs = []
-    layers = {output: sparse_output(output, counts, depth) for output in outputs}
-    values = depth_values(depth, key) | layer_values(key, layers)
+def _keeping_the_fit(stored: Stored, counts: Counts, depth: Depth) -> dict[Key, Any]:
+    """Return what to write if these are the fitted counts. The fit moves to the reference depth of `X`."""
+    values = depth_values(depth, stored.key)
+    values["uns", stored.key] = stored.entry.uns | {"reference_depth": float(depth.reference[0])}
+    if stored.depth and not np.array_equal(depth.reference, stored.depth.reference):
+        values |= _renewed_layers(stored, counts, depth)
+    return values
 
-    uns = stored.entry.values.get(("uns", key), {})
-    if is_fit(uns):
-        values["uns", key] = uns | ({"reference_depth": float(depth.reference[0])} if as_fitted else {"outdated": True})
-    if stored.fit and not as_fitted:
+
+def _outdating_any_fit(stored: Stored, counts: Counts, depth: Depth) -> dict[Key, Any]:
+    """Return what to write for new totals. An earlier fit's results stay, and its sparse layers follow `X`."""
+    # Seeds are drawn only for layers, since without them samples keep their `varm` in `concat(merge="same")`.
+    if _sparse_outputs(stored):
+        depth = depth.seeded(np.random.default_rng(0))
+    values = depth_values(depth, stored.key) | _renewed_layers(stored, counts, depth)
+    if is_fit(stored.entry.uns):
+        values["uns", stored.key] = stored.entry.uns | {"outdated": True}
+    if stored.fit:
         messages.warn(
-            f"The fit under {key!r} is of other counts or genes. Its results stay, but it must be redone for use."
+            f"The fit under {stored.key!r} is of other counts or genes. Its results stay, but it must be redone for "
+            "use."
         )
     return values
+
+
+def _sparse_outputs(stored: Stored) -> list[str]:
+    return [output for output in SPARSE if layer_key(stored.key, output) in stored.entry.owned]
+
+
+def _renewed_layers(stored: Stored, counts: Counts, depth: Depth) -> dict[Key, Matrix]:
+    return {layer_key(stored.key, output): sparse_output(output, counts, depth) for output in _sparse_outputs(stored)}

@@ -1,13 +1,13 @@
 """Whole counts from estimated ones."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from anndata import AnnData
 
 from .._anndata._commit import X, check_target, commit, writable
 from .._anndata._locating import is_transformed, reading_counts
+from .._anndata._matrices import matrix_of
 from .._anndata._store import read_stored
 from .._base import _messages as messages
 from .._base._checks import Seed
@@ -55,6 +55,7 @@ def round_counts(
         raise ValueError(f"`layers[{key_added!r}]` would be overwritten: choose another `key_added`.")
     if adata.isbacked and layer is None:
         raise ValueError("`X` of a backed object cannot be replaced: use `read_lazy` or `.to_memory()`.")
+
     start = messages.info(f"rounding the counts of {adata.n_obs:,} cells")
     with reading_counts(adata, layer, fractional=True) as counts:
         totals = scan(counts, np.ones(adata.n_vars, dtype=bool)).totals
@@ -66,8 +67,10 @@ def round_counts(
         )
     cell_seed, gene_seed = draw_seeds(np.random.default_rng(rng), totals, adata.n_vars, "round")
     rounded = counts.sparse_layer(partial(round_at_random, gene_seed=gene_seed), cell_seed, dtype=np.int32)
+
     target = writable(adata, copy=copy)
-    original: Any = target.X if layer is None else target.layers[layer]
-    commit(target, {("layers", key_added): original, X if layer is None else ("layers", layer): rounded})
+    original = matrix_of(target, layer)
+    source = X if layer is None else ("layers", layer)
+    commit(target, {("layers", key_added): original, source: rounded})
     messages.finished(start, f"the original values are in layers[{key_added!r}]")
     return target if copy else None

@@ -18,7 +18,8 @@ from .._base._checks import Seed, positive, whole
 from .._models import Plan
 from .._normalise._reference import depth_floor
 
-_LEAST_CELLS = 10
+_LEAST_FITTED = 10  # cells; on fewer, a score says more of the priors than of the model
+_LEAST_HELD_OUT = 2  # cells, for a standard error
 
 
 def compare(
@@ -48,7 +49,7 @@ def compare(
     held_out
         The share of the cells to score on.
     max_cells
-        A random sample of this many cells stands for a larger data set.
+        A random subsample of this many cells stands for a larger data set.
     rng
         Seeds the choice of cells, and mixtures.
 
@@ -85,19 +86,32 @@ def compare(
     layer = counts_layer(stored, layer)
     generator = np.random.default_rng(rng)
     labels = {name: model_labels(adata, plan) for name, plan in plans.items()}
+
     start = messages.info(f"comparing {len(plans)} models")
-    statistics, depth, _ = measure(stored, layer, read.gene_mask(adata, mask_var))
-    real = np.flatnonzero((depth.total >= depth_floor(depth.total)) & (statistics.totals > 0))
-    rows = np.sort(generator.permutation(real)[: whole(max_cells, "max_cells")])
-    testing = generator.permutation(len(rows)) < held_out * len(rows)
-    if testing.sum() < 2 or (~testing).sum() < _LEAST_CELLS:
-        raise ValueError(f"{len(rows)} cells are too few: {_LEAST_CELLS} are needed to fit, and 2 to hold out.")
-    sample, labels = statistics.counts.take(rows, depth.genes), {name: of.of(rows) for name, of in labels.items()}
-    table = held_out_scores(sample, testing, plans, labels, int(generator.integers(2**32)))
+    statistics, depth = measure(stored, layer, read.gene_mask(adata, mask_var))
+    usable = (depth.total >= depth_floor(depth.total)) & (statistics.totals > 0)
+    rows, testing = _subsample(np.flatnonzero(usable), whole(max_cells, "max_cells"), held_out, generator)
+    counts = statistics.counts.take(rows, depth.genes)
+    labels = {name: of_all_cells.of(rows) for name, of_all_cells in labels.items()}
+    seed = int(generator.integers(2**32))
+    table = held_out_scores(counts, testing, plans, labels, seed)
     for name in table.index[~table["converged"]]:
         messages.warn(f"The fit of {name!r} did not converge: give it `svi=nv.SVIOptions(max_steps=...)`.")
     messages.finished(start, f"chose {table.index[0]!r}")
     return table
+
+
+def _subsample(
+    cells: np.ndarray, most: int, held_out: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows to use, and a mask of those among them that are held out."""
+    rows = np.sort(rng.permutation(cells)[:most])
+    testing = rng.permutation(len(rows)) < held_out * len(rows)
+    if np.count_nonzero(testing) < _LEAST_HELD_OUT or np.count_nonzero(~testing) < _LEAST_FITTED:
+        raise ValueError(
+            f"{len(rows)} cells are too few: {_LEAST_FITTED} are needed to fit, and {_LEAST_HELD_OUT} to hold out."
+        )
+    return rows, testing
 
 
 def _plan(name: str, arguments: Mapping[str, Any]) -> Plan:

@@ -1,5 +1,6 @@
 """Where the model is wrong."""
 
+import numpy as np
 from anndata import AnnData
 
 from .._analysis._goodness import goodness
@@ -54,10 +55,14 @@ def goodness_of_fit(
     stored = read_stored(adata, key)
     fit, depth = stored.fitted()
     check_target(adata, key, copy=copy)
+
     start = messages.info("scoring goodness of fit")
     statistics, _ = fitted_counts(stored, layer)
-    result = goodness(statistics.counts, fit, depth.total >= fit.depth_floor)
+    above_floor = depth.total >= fit.depth_floor
+    result = goodness(statistics.counts, fit, above_floor)
+
     target = writable(adata, copy=copy)
     added = write_entry(target, stored.entry, values_of(result, key))
-    messages.finished(start, f"{(result.misfit_fdr < 0.05).sum():,} genes misfit at 5% FDR; added{added}")
+    n_misfit = np.count_nonzero(result.misfit_fdr < 0.05)
+    messages.finished(start, f"{n_misfit:,} genes misfit at 5% FDR; added{added}")
     return target if copy else None

@@ -9,8 +9,10 @@ from anndata import AnnData
 from .._analysis._layers import plan_layers
 from .._anndata import _reading as read
 from .._anndata._batches import model_labels, parent_coordinates
+from .._anndata._depth_records import X_UNITS
 from .._anndata._depths import measure
-from .._anndata._locating import counts_layer, matrix_of
+from .._anndata._locating import counts_layer
+from .._anndata._matrices import matrix_of
 from .._anndata._store import Stored, check_writable, mixed_references, read_stored
 from .._base import _messages as messages
 from .._base._checks import Seed, positive
@@ -152,38 +154,44 @@ def nbvcp(
     reference = None if reference_depth is None else positive(reference_depth, "reference_depth")
     stored = read_stored(adata, key_added)
     layer = counts_layer(stored, layer)
-    names = plan_layers(outputs, open_counts(matrix_of(adata, layer)))
-    check_writable(stored, [model_for(plan), Depth], names, layer, copy=copy)
+    outputs = plan_layers(outputs, open_counts(matrix_of(adata, layer)))
+    check_writable(stored, [model_for(plan), Depth], outputs, layer, copy=copy)
     amounts = None if spike_ins is None else read.spike_amounts(adata, spike_ins)
     scale = Scale(mean_capture, molecules_per_cell, amounts, plan.priors.capture)
     mask = _genes(adata, mask_var, amounts)
     labels = model_labels(adata, plan)
-    if mask_embedding is not None and n_factors is None:
-        raise ValueError("`mask_embedding` needs `n_factors`. To leave genes out of the whole fit, pass `mask_var`.")
-    hints = Hints(read.gene_mask(adata, mask_embedding, "mask_embedding"), parent_coordinates(stored, plan))
-
-    start = messages.info(f"fitting nbvcp to {adata.n_obs:,} cells")
-    generator = np.random.default_rng(rng)
-    statistics, depth, _ = measure(stored, layer, mask, histogram=True)
-    of_x = _reference_of_x(stored, depth)
-    depth = depth.at(reference or of_x or default_reference_depth(depth.total)).seeded(generator)
-    fit = fit_model(plan, statistics, depth.total, labels, scale, generator, hints)
-    if not fit.converged:
-        messages.warn(f"The fit did not converge in {len(fit.elbo):,} steps: raise `svi=nv.SVIOptions(max_steps=...)`.")
-
-    params = fit.params | {
+    hints = _hints(stored, plan, mask_embedding)
+    arguments = {  # that are stored beside the plan
         "layer": layer,
         "mask_var": mask_var if isinstance(mask_var, str) else None,
         "mask_embedding": mask_embedding if isinstance(mask_embedding, str) else None,
-        "outputs": np.array(names, dtype=object),
+        "outputs": np.array(outputs, dtype=object),
         "reference_depth": reference_depth,
         "mean_capture": mean_capture,
         "molecules_per_cell": molecules_per_cell,
         "spike_ins": spike_ins,
         "rng": int(rng) if isinstance(rng, Integral) else None,
     }
-    fit = fit.changed(params=params, fit_id=fit.digest(depth.gene_seed))
+
+    start = messages.info(f"fitting nbvcp to {adata.n_obs:,} cells")
+    generator = np.random.default_rng(rng)
+    statistics, depth = measure(stored, layer, mask, histogram=True)
+    reference_of_x = _reference_of_x(stored, depth)
+    depth = depth.at(reference or reference_of_x or default_reference_depth(depth.total))
+    depth = depth.seeded(generator)
+    fit = fit_model(plan, statistics, depth.total, labels, scale, generator, hints)
+    if not fit.converged:
+        messages.warn(f"The fit did not converge in {len(fit.elbo):,} steps: raise `svi=nv.SVIOptions(max_steps=...)`.")
+
+    fit = fit.changed(params=fit.params | arguments, fit_id=fit.digest(depth.gene_seed))
     return finish(stored, fit, statistics.counts, depth, copy=copy, start=start)
+
+
+def _hints(stored: Stored, plan: Plan, mask_embedding: read.Mask) -> Hints:
+    if mask_embedding is not None and plan.n_factors is None:
+        raise ValueError("`mask_embedding` needs `n_factors`. To leave genes out of the whole fit, pass `mask_var`.")
+    allowed_genes = read.gene_mask(stored.adata, mask_embedding, "mask_embedding")
+    return Hints(allowed_genes, parent_coordinates(stored, plan))
 
 
 def _genes(adata: AnnData, mask_var: read.Mask, spike_ins: np.ndarray | None) -> np.ndarray | None:
@@ -191,19 +199,21 @@ def _genes(adata: AnnData, mask_var: read.Mask, spike_ins: np.ndarray | None) ->
     mask = read.gene_mask(adata, mask_var)
     if spike_ins is None:
         return mask
-    mask = read.gene_expression(adata) if mask is None else mask
+    if mask is None:
+        mask = read.gene_expression(adata)
     ordinary = mask & np.isnan(spike_ins)
     return ordinary if ordinary.any() else mask
 
 
 def _reference_of_x(stored: Stored, depth: Depth) -> float | None:
     """Return the reference depth of a normalised `X`, if the new layers can share its units."""
-    if stored.x is None or depth.layer is None:
+    x = stored.x
+    if x is None or depth.layer is None:
         return None
-    if np.ptp(stored.x.reference):
-        messages.warn(f"`X` stays as it is. {mixed_references(stored.adata, of_x=True)}")
+    if x.reference.min() < x.reference.max():
+        messages.warn(f"`X` stays as it is. {mixed_references(stored.adata, X_UNITS)}")
         return None
-    if not np.array_equal(stored.x.x_total, depth.total):
+    if not np.array_equal(x.total, depth.total):
         messages.info("    X was normalised with other counts or genes, so its units are not those of the layers")
         return None
-    return float(stored.x.reference[0])
+    return float(x.reference[0])

@@ -45,24 +45,33 @@ def saturation(
     >>> nv.tl.saturation(nv.datasets.pbmc(), [0.5, 1, 2]).round().astype(int)["genes"].tolist()
     [165, 249, 345]
     """
-    multiples = np.atleast_1d(factors)
-    valid = multiples.dtype.kind in "iuf" and multiples.ndim == 1 and len(multiples)
-    if not valid or not ((multiples >= LEAST_FACTOR) & (multiples <= MOST_FACTOR)).all():
-        raise ValueError(
-            f"`factors` must be numbers from {LEAST_FACTOR} to {MOST_FACTOR}, the range in which the prediction has "
-            f"been validated; got {factors!r}."
-        )
+    multiples = _checked_factors(factors)
     stored = read_stored(adata)
     codes, names = read.group_labels(adata, groupby)
-    statistics, depth, _ = measure(stored, counts_layer(stored, layer))
-    real = cells_of_samples(depth.total, codes)
-    real |= (np.bincount(codes, real) == 0)[codes]  # a group without a molecule gets zeros
+    statistics, depth = measure(stored, counts_layer(stored, layer))
+    counted = cells_of_samples(depth.total, codes)
+    has_no_cells = np.bincount(codes, weights=counted) == 0
+    counted |= has_no_cells[codes]  # so that a group without a molecule gets zeros
+
+    mean_total = np.bincount(codes[counted], weights=depth.total[counted]) / np.bincount(codes[counted])
+    genes = mean_genes(statistics.counts, depth.genes, np.where(counted, codes, -1), multiples)
     table = pd.DataFrame(
         {
             "group": np.repeat(names, len(multiples)),
             "factor": np.tile(multiples.astype(float), len(names)),
-            "molecules": np.outer(np.bincount(codes, depth.total * real) / np.bincount(codes, real), multiples).ravel(),
-            "genes": mean_genes(statistics.counts, depth.genes, np.where(real, codes, -1), multiples).ravel(),
+            "molecules": np.outer(mean_total, multiples).ravel(),
+            "genes": genes.ravel(),
         }
     )
     return table.drop(columns="group") if groupby is None else table
+
+
+def _checked_factors(factors: Sequence[float]) -> np.ndarray:
+    multiples = np.atleast_1d(factors)
+    are_numbers = multiples.dtype.kind in "iuf" and multiples.ndim == 1 and len(multiples) > 0
+    if not are_numbers or not ((multiples >= LEAST_FACTOR) & (multiples <= MOST_FACTOR)).all():
+        raise ValueError(
+            f"`factors` must be numbers from {LEAST_FACTOR} to {MOST_FACTOR}, the range in which the prediction has "
+            f"been validated; got {factors!r}."
+        )
+    return multiples
