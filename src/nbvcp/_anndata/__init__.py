@@ -7,7 +7,7 @@
 5. `_migration.migrated`: older formats become today's as they are read. Nothing else knows of them.
 6. `_fits.fit_of`: a fit is read only if every cell belongs to it. A new one replaces it, but for an embedding.
 7. `_depths.measure`: a cell's total is its molecules in the chosen genes, plus those in genes that were dropped.
-8. `_checking.is_of`: stored totals are used only for counts that pass their check, cell by cell.
+8. `_checking.passes_check`: stored totals are used only for counts that pass their check, cell by cell.
 9. `_locating.counts_layer`: the counts are in `X`, or where `normalize` left them. If both could be, we ask which.
-10. `_replacing.home_for_x`: `X` is discarded only if we wrote it, or a layer holds the same values.
+10. `_replacing.layer_to_keep_x`: `X` is discarded only if we wrote it, or a layer holds the same values.
 """

@@ -4,13 +4,13 @@ import numpy as np
 
 from .._counts import NotCountsError, Statistics, open_counts, scan
 from .._normalise._depth import Depth
-from ._locating import homes_of
+from ._locating import candidate_layers
 from ._matrices import matrix_of
 from ._store import Stored
 
 
-def is_of(stored: Stored, record: Depth, layer: str | None, statistics: Statistics) -> bool:
-    """Rule 8. Tell whether the counts in `layer`, as `scan_for` finds them, are those that the record was made from."""
+def passes_check(stored: Stored, record: Depth, layer: str | None, statistics: Statistics) -> bool:
+    """Rule 8. Tell whether the counts in `layer`, as `scan_for` finds them, are those that gave the record."""
     if not record.describes(statistics):
         return False
     if record.has_all_genes or layer == record.layer:
@@ -22,10 +22,10 @@ def is_of(stored: Stored, record: Depth, layer: str | None, statistics: Statisti
 
 def totals_elsewhere(stored: Stored, record: Depth, layer: str | None) -> np.ndarray | None:
     """Return the totals over the record's genes that are left, if its own counts are in another matrix than `layer`."""
-    home = next(homes_of(stored, record), layer)
-    if home == layer:
+    likeliest = next(candidate_layers(stored, record), layer)
+    if likeliest == layer:
         return None
-    statistics = scan_for(stored, record, home)
+    statistics = scan_for(stored, record, likeliest)
     return statistics.totals if statistics is not None and record.describes(statistics) else None
 
 

@@ -1,6 +1,6 @@
 """Writing to an AnnData object: all of a change, or none of it."""
 
-from collections.abc import Mapping, MutableMapping
+from collections.abc import MutableMapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 Table: TypeAlias = "pd.DataFrame | Dataset2D"  # `obs` or `var`, in memory or lazily read
 Key: TypeAlias = tuple[str, str]  # an attribute and a name, such as ("obs", "nbvcp_total")
+Values: TypeAlias = dict[Key, Any]  # by key: a column, an array, a matrix or a dictionary; or `None`, to remove it
+Uns: TypeAlias = dict[str, Any]  # an owner's dictionary in `uns`: numbers, text, arrays, and dictionaries of those
 X: Key = ("X", "")
 
 
@@ -37,7 +39,7 @@ def writable(adata: AnnData, *, copy: bool) -> AnnData:
     return adata
 
 
-def commit(adata: AnnData, changes: Mapping[Key, Any]) -> None:
+def commit(adata: AnnData, changes: Values) -> None:
     """Rule 2. Set the keys of a `writable` object, deleting those given as `None`. On any error, put all back."""
     undo = []
     try:

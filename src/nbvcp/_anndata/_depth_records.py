@@ -1,14 +1,13 @@
 """Reading and writing the two records of depth under a key: that of its last call, and that of a normalised `X`."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from anndata import AnnData
 
 from .._base._fields import Record, private, repeated, stored
 from .._normalise._depth import MIXED_GENES, Depth, gene_ids
-from ._commit import Key
+from ._commit import Values
 from ._private import mark
 from ._reading import gene_expression, layer_names, names
 from ._schema import Entry, fields_of, values_of
@@ -40,7 +39,7 @@ def layer_mark(layer: str | None) -> int:
     return mark(("layers", layer))
 
 
-def depth_values(depth: Depth, key: str) -> dict[Key, Any]:
+def depth_values(depth: Depth, key: str) -> Values:
     """Return what to write for a record of depth."""
     summed = Summed(
         source=layer_mark(depth.layer),
@@ -81,7 +80,7 @@ def _with_genes_by_name(adata: AnnData, depth: Depth, *, was_masked: bool) -> De
     return depth if (depth.checked_columns() >= 0).any() else None
 
 
-def x_values(depth: Depth, key: str) -> dict[Key, Any]:
+def x_values(depth: Depth, key: str) -> Values:
     """Return what to write when `X` is normalised with this record."""
     return values_of(Normalised(reference=depth.reference, x_total=depth.total, x_source=layer_mark(depth.layer)), key)
 

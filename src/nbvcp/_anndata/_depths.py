@@ -11,8 +11,8 @@ from .._base import _messages as messages
 from .._counts import Statistics, scan
 from .._normalise._depth import Depth, gene_ids
 from .._normalise._plausibility import refuse_transposed, warn_if_implausible
-from ._checking import is_of, scan_for, totals_elsewhere
-from ._locating import counts_layer, homes_of, reading_counts, refuse_half_filled
+from ._checking import passes_check, scan_for, totals_elsewhere
+from ._locating import candidate_layers, counts_layer, reading_counts, refuse_half_filled
 from ._reading import gene_expression, names
 from ._store import Stored
 
@@ -41,15 +41,7 @@ def measure(stored: Stored, layer: str | None, mask: np.ndarray | None = None, *
     if not statistics.totals.any():
         raise ValueError("There are no molecules: every count of the chosen genes is zero.")
 
-    depth = Depth.of(statistics, layer, gene_id)
-    for record in records:
-        is_scanned = record is records[0] and np.array_equal(record.genes, genes)
-        at_hand = statistics if is_scanned else scan_for(stored, record, layer)
-        if at_hand is not None and is_of(stored, record, layer, at_hand):
-            _log_dropped(record, at_hand)
-            depth = depth.with_dropped(record, at_hand.totals)
-            break
-
+    depth = _add_dropped_genes(stored, Depth.of(statistics, layer, gene_id), statistics, records)
     is_known = any(np.array_equal(depth.total, known.total) for known in stored.known_depths)
     if not is_known:
         _review(stored, statistics, depth, records)
@@ -59,7 +51,7 @@ def measure(stored: Stored, layer: str | None, mask: np.ndarray | None = None, *
 def recall(stored: Stored, record: Depth, layer: str | None) -> Measured | None:
     """Return the record itself, with its reference and seeds, if `layer` holds the counts that it was made from."""
     statistics = scan_for(stored, record, layer)
-    if statistics is None or not is_of(stored, record, layer, statistics):
+    if statistics is None or not passes_check(stored, record, layer, statistics):
         return None
     _log_dropped(record, statistics)
     return Measured(statistics, record.changed(layer=layer))
@@ -69,16 +61,16 @@ def fitted_counts(stored: Stored, layer: str | None) -> tuple[Statistics, str | 
     """Return the counts that the fit was made from, after a check of every cell, and the layer that holds them."""
     _, depth = stored.fitted()
     if layer is None:
-        for home in homes_of(stored, depth):
-            statistics = scan_for(stored, depth, home)
+        for candidate in candidate_layers(stored, depth):
+            statistics = scan_for(stored, depth, candidate)
             if statistics is not None and depth.describes(statistics):
-                return statistics, home
+                return statistics, candidate
 
     # Either the user has chosen, or this pass finds what to say.
     layer = counts_layer(stored, layer)
     with reading_counts(stored.adata, layer, fractional=~depth.genes) as counts:
         statistics = scan(counts, depth.genes, look_up=depth.checked_columns())
-    if not is_of(stored, depth, layer, statistics):
+    if not passes_check(stored, depth, layer, statistics):
         raise ValueError(
             "These are not the counts that were fitted. Pass the `layer` that holds them, or run `nv.tl.nbvcp` again."
         )
@@ -94,6 +86,17 @@ def _records_of_dropped_genes(stored: Stored, layer: str | None, gene_id: np.nda
     # Where `concat` has lost a record's mask, the best guess is that this call has the same one.
     records = [record.changed(gene_id=gene_id) if record.mask_lost else record for record in stored.known_depths]
     return sorted((record for record in records if not record.has_all_genes), key=likeness, reverse=True)
+
+
+def _add_dropped_genes(stored: Stored, depth: Depth, first_pass: Statistics, records: list[Depth]) -> Depth:
+    """Add what each cell had in the genes that are gone, from the first record that is of these counts."""
+    for record in records:
+        is_scanned = record is records[0] and np.array_equal(record.genes, depth.genes)
+        at_hand = first_pass if is_scanned else scan_for(stored, record, depth.layer)
+        if at_hand is not None and passes_check(stored, record, depth.layer, at_hand):
+            _log_dropped(record, at_hand)
+            return depth.with_dropped(record, at_hand.totals)
+    return depth
 
 
 def _review(stored: Stored, statistics: Statistics, depth: Depth, records: list[Depth]) -> None:

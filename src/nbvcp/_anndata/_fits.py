@@ -1,12 +1,10 @@
 """Reading a stored fit, and replacing it."""
 
-from typing import Any
-
 import numpy as np
 
 from .._models import Fit, Plan, model_for
 from .._normalise._depth import Depth
-from ._commit import Key
+from ._commit import Key, Values
 from ._depth_records import Normalised, depth_values
 from ._schema import PRIVATE, Entry, fields_of, is_fit, keys_of, plain, values_of
 
@@ -40,7 +38,7 @@ def fit_of(entry: Entry, depth: Depth | None) -> tuple[Fit, Depth]:
     return model(**fields), depth
 
 
-def fit_values(entry: Entry, fit: Fit, depth: Depth) -> dict[Key, Any]:
+def fit_values(entry: Entry, fit: Fit, depth: Depth) -> Values:
     """Return what to write for a fit, with `None` for all that it replaces."""
     key = entry.owner
     lasting = {embedding_key(key), *keys_of(Normalised, key), *_inputs(fit)}

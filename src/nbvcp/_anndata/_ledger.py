@@ -1,12 +1,12 @@
 """Which keys are ours. They are the only ones that nbvcp removes or replaces."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from anndata import AnnData
 
-from ._commit import Key, commit
+from ._commit import Key, Values, commit
 from ._migration import migrated
 from ._private import array_key, find_array, mark, marks_in, pack, private_fields, unpack
 from ._reading import all_keys, has
@@ -48,7 +48,7 @@ def check_free(adata: AnnData, entry: Entry, keys: Iterable[Key]) -> None:
         )
 
 
-def write_entry(target: AnnData, entry: Entry, values: Mapping[Key, Any], others: Mapping[Key, Any] = {}) -> str:
+def write_entry(target: AnnData, entry: Entry, values: Values, others: Values | None = None) -> str:
     """Rule 3. Commit the owner's `values`, of which `None` removes one, and list what was added for the log.
 
     `others` go into the same commit, but do not become the owner's. The caller answers for what they replace.
@@ -61,16 +61,16 @@ def write_entry(target: AnnData, entry: Entry, values: Mapping[Key, Any], others
     entry_after = Entry(entry.owner, owned, {**entry.values, **values}, unsaved={})
     bookkeeping = _bookkeeping(target, entry_after)
     check_free(target, entry, [*written, *bookkeeping])
-    commit(target, {**removed, **written, **bookkeeping, **others})
+    commit(target, {**removed, **written, **bookkeeping, **(others or {})})
     return _listing(key for key in values if key in written)
 
 
-def _bookkeeping(target: AnnData, entry: Entry) -> dict[Key, Any]:
+def _bookkeeping(target: AnnData, entry: Entry) -> Values:
     """Return the private arrays from which `read_entry` will read this entry, and its `uns` with their layouts."""
     of_cells = array_key(entry.owner, "obs")
     of_genes = array_key(entry.owner, "var")
     marks = sorted(mark(key) for key in entry.owned - {of_cells, of_genes})
-    written: dict[Key, Any] = {}
+    written: Values = {}
     layouts = {}
     written[of_cells], layouts["obs"] = pack(entry.owner, "obs", target.n_obs, entry.values, marks)
     if private_fields(entry.values, "var"):

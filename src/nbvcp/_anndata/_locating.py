@@ -31,7 +31,7 @@ def counts_layer(stored: Stored, layer: str | None) -> str | None:
     )
 
 
-def homes_of(stored: Stored, record: Depth) -> Iterator[str | None]:
+def candidate_layers(stored: Stored, record: Depth) -> Iterator[str | None]:
     """Yield the layers where a record's counts may be by now, the likeliest first. `None` is `X`."""
     adata = stored.adata
     behind_x = None if stored.x is None else stored.x.layer

@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from .._models import layout_from_format_2
 from .._normalise._depth import MIXED_GENES, gene_ids, gene_set
-from ._commit import Key
+from ._commit import Uns, Values
 from ._depth_records import X_UNITS, Summed, layer_mark
 from ._fits import FIT_IDS
 from ._reading import all_keys, column, gene_expression, names
@@ -44,7 +44,7 @@ def migrated(adata: AnnData, owner: str) -> Entry:
     return Entry(owner, owned, values, unsaved)
 
 
-def _infer_what_was_summed(adata: AnnData, key: str, values: dict[Key, Any], uns: dict[str, Any]) -> dict[str, Any]:
+def _infer_what_was_summed(adata: AnnData, key: str, values: Values, uns: Uns) -> dict[str, Any]:
     """Add the genes' IDs, and return a ledger's notes. The genes' shares of the molecules show if any were dropped."""
     layer = "counts" if ("obs", key + X_UNITS) in values else None
     mask = gene_expression(adata)
@@ -59,7 +59,7 @@ def _infer_what_was_summed(adata: AnnData, key: str, values: dict[Key, Any], uns
     return {"layer": layer, "gene_set": gene_set(gene_id) if has_all_genes else 0}
 
 
-def _make_private(key: str, values: dict[Key, Any], notes: dict[str, Any], n_cells: int) -> None:
+def _make_private(key: str, values: Values, notes: dict[str, Any], n_cells: int) -> None:
     """Move columns and notes to private fields. Where R has turned an integer into NA, it is unknown."""
     for (axis, template), name in NOW_PRIVATE.items():
         old = values.pop((axis, template.format(key)), None)
@@ -80,7 +80,7 @@ def _make_private(key: str, values: dict[Key, Any], notes: dict[str, Any], n_cel
         values[cells, "x_source"] = layer_mark(notes.get("x_from") or "counts")
 
 
-def _fit_from_format_1(key: str, values: dict[Key, Any], uns: dict[str, Any]) -> None:
+def _fit_from_format_1(key: str, values: Values, uns: Uns) -> None:
     """Add the fields that format 2 brought, so that every output keeps its values."""
     totals = values.get(("obs", f"{key}_total"))
     capture = values.get(("obs", f"{key}_relative_capture"))
@@ -116,7 +116,7 @@ def _fit_from_format_1(key: str, values: dict[Key, Any], uns: dict[str, Any]) ->
     values[PRIVATE["obs"], "mass"] = (r_total + totals) * theta / (1 + theta)
 
 
-def _fit_from_format_2(adata: AnnData, key: str, values: dict[Key, Any], uns: dict[str, Any]) -> None:
+def _fit_from_format_2(adata: AnnData, key: str, values: Values, uns: Uns) -> None:
     """Bring a fit's fields to format 3."""
     uns["format"] = FORMAT
     uns["params"] = valid_params(uns["params"])
@@ -132,7 +132,7 @@ def _fit_from_format_2(adata: AnnData, key: str, values: dict[Key, Any], uns: di
         _factors_from_format_2(key, values, uns)
 
 
-def _factors_from_format_2(key: str, values: dict[Key, Any], uns: dict[str, Any]) -> None:
+def _factors_from_format_2(key: str, values: Values, uns: Uns) -> None:
     """Convert what places new cells. Public fields that no model reads now stay until the next fit."""
     loadings_sd = values.get(("varm", f"{key}_loadings_sd"))
     loadings = values.get(("varm", f"{key}_loadings"))
@@ -147,7 +147,7 @@ def _factors_from_format_2(key: str, values: dict[Key, Any], uns: dict[str, Any]
     uns |= layout_from_format_2(uns["embedding"], intercept[chosen], loadings[chosen], bias[chosen])
 
 
-def _batch_codes(adata: AnnData, key: str, values: dict[Key, Any], uns: dict[str, Any]) -> np.ndarray | None:
+def _batch_codes(adata: AnnData, key: str, values: Values, uns: Uns) -> np.ndarray | None:
     """Go by the batches' names or, if they were renamed, by the order of the categories."""
     name = f"{key}_batch"
     if ("obs", name) not in values:
@@ -159,7 +159,7 @@ def _batch_codes(adata: AnnData, key: str, values: dict[Key, Any], uns: dict[str
     return labels.codes if len(labels.categories) == len(uns["batches"]) else None
 
 
-def _group_codes(key: str, values: dict[Key, Any], uns: dict[str, Any]) -> np.ndarray | None:
+def _group_codes(key: str, values: Values, uns: Uns) -> np.ndarray | None:
     name = f"{key}_component" if uns["params"].get("n_components") else f"{key}_group"
     labels = values.get(("obs", name))
     return None if labels is None else _codes(labels, uns["groups"])

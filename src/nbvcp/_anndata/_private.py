@@ -6,7 +6,6 @@
 A mark is a 32-bit hash of a key. Floats hold it exactly, and R reads them.
 """
 
-from collections.abc import Mapping
 from typing import Any, TypeAlias, TypedDict
 from zlib import crc32
 
@@ -14,7 +13,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-from ._commit import Key
+from ._commit import Key, Values
 from ._schema import PRIVATE
 
 # These must be found without `uns`, which `concat` drops. Their order is part of the format.
@@ -76,7 +75,7 @@ def marks_in(array: np.ndarray) -> set[float]:
     return set(array[first_of_each, _end_of_fixed("obs") :].ravel().tolist())
 
 
-def pack(owner: str, axis: str, n_rows: int, values: Mapping[Key, Any], marks: list[int]) -> tuple[np.ndarray, Layout]:
+def pack(owner: str, axis: str, n_rows: int, values: Values, marks: list[int]) -> tuple[np.ndarray, Layout]:
     """Rule 4. Return the array of the `values` that are private to this axis, and the layout of the model's fields."""
     fields = private_fields(values, axis)
     layout: Layout = {}
@@ -108,7 +107,7 @@ def unpack(array: np.ndarray, axis: str, layout: Layout) -> dict[Key, np.ndarray
     return {(PRIVATE[axis], name): values for name, values in fields.items() if not np.isnan(values).all()}
 
 
-def private_fields(values: Mapping[Key, Any], axis: str) -> dict[str, Any]:
+def private_fields(values: Values, axis: str) -> dict[str, Any]:
     """Return, by name, the `values` that go into the array of this axis."""
     of_axis = {name: value for (attribute, name), value in values.items() if attribute == PRIVATE[axis]}
     return {name: value for name, value in of_axis.items() if value is not None}

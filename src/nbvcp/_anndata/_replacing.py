@@ -1,20 +1,18 @@
 """Replacing `X` by log counts, without losing anything that we did not write."""
 
-from typing import Any
-
 import numpy as np
 
 from .._base._types import Matrix
 from .._counts import NotCountsError, fingerprint
 from .._normalise._layers import log1p_fingerprint
-from ._commit import Key, X
+from ._commit import Values, X
 from ._depth_records import X_UNITS
 from ._matrices import holds_counts
 from ._reading import layer_names
 from ._store import Stored
 
 
-def home_for_x(stored: Stored, layer: str | None, fractional: np.ndarray) -> str | None:
+def layer_to_keep_x(stored: Stored, layer: str | None, fractional: np.ndarray) -> str | None:
     """Rule 10. Return the layer that has the values of `X`, or a free one for them, or `None` if they may go.
 
     `layer` holds the counts, and `fractional` marks the features that need not be counts.
@@ -52,7 +50,7 @@ def wrote_x(stored: Stored) -> bool:
         return False
 
 
-def x_changes(stored: Stored, log_counts: Matrix) -> dict[Key, Any]:
+def x_changes(stored: Stored, log_counts: Matrix) -> Values:
     """Return what changes outside our key: `X`, Scanpy's mark of logs, and what other keys say of the units of `X`."""
     outdated = stored.x_units - {("obs", stored.key + X_UNITS)}
     return dict.fromkeys(outdated) | {X: log_counts, ("uns", "log1p"): {"base": None}}

@@ -8,7 +8,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._base._fields import Place, Record
-from ._commit import Key
+from ._commit import Key, Uns, Values
 from ._reading import column
 
 FORMAT = 3
@@ -22,11 +22,11 @@ class Entry(NamedTuple):
 
     owner: str
     owned: set[Key]
-    values: dict[Key, Any]  # of the owned keys other than layers, and of the private fields
-    unsaved: dict[Key, Any]  # where the object still differs from `values`, because it has an older format
+    values: Values  # of the owned keys other than layers, and of the private fields
+    unsaved: Values  # where the object still differs from `values`, because it has an older format
 
     @property
-    def uns(self) -> dict[str, Any]:
+    def uns(self) -> Uns:
         """The owner's dictionary in `uns`, or an empty one."""
         return self.values.get(("uns", self.owner), {})
 
@@ -62,9 +62,9 @@ def codes_key(name: str) -> Key:
     return PRIVATE["obs"], f"{name}_code"
 
 
-def values_of(record: Record, key: str) -> dict[Key, Any]:
+def values_of(record: Record, key: str) -> Values:
     """Return what to write for a record, with `None` for the fields that it lacks."""
-    values: dict[Key, Any] = {}
+    values: Values = {}
     for name, place in record.places(with_reported=True):
         value = getattr(record, name)
         if place.attribute == "uns":
@@ -112,9 +112,9 @@ def _labels(codes: np.ndarray | None, names: np.ndarray | None) -> pd.Categorica
     return pd.Categorical.from_codes(codes.astype(np.int64), list(plain(names))) if known.all() else None
 
 
-def load(adata: AnnData, keys: Iterable[Key]) -> dict[Key, Any]:
+def load(adata: AnnData, keys: Iterable[Key]) -> Values:
     """Bring the values of these keys into memory, but for layers."""
-    values: dict[Key, Any] = {}
+    values: Values = {}
     for attribute, name in keys:
         if attribute in ("obs", "var"):
             values[attribute, name] = np.asarray(column(adata, attribute, name, name))

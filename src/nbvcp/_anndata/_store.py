@@ -27,7 +27,7 @@ class Stored:
 
     adata: AnnData  # for the user's side, such as the matrices, which are too large to read here
     entry: Entry  # under the call's key
-    depth: Depth | None  # likewise
+    depth: Depth | None  # from that entry, if every cell has one
     known_depths: list[Depth]  # that may know of dropped genes: under the call's key, that of `X`, and the default
     x: Depth | None  # what `X` was normalised with, under whichever key
     x_units: set[Key]  # the columns that say so; after `concat` there may be several

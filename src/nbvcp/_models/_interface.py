@@ -168,15 +168,16 @@ class Fit(Record, ABC):
     def draws(self, n_draws: int, rng: np.random.Generator) -> Iterator[Self]:
         """Yield copies whose parameters are drawn from the posterior. All genes must be fitted."""
 
-    @abstractmethod
-    def n_parameters(self) -> int:
-        """Return how many parameters all cells share."""
+    # What a model may answer better, or faster.
 
-    @abstractmethod
+    def n_parameters(self) -> int:
+        """Return how many parameters all cells share. By default they are those among the `variables`."""
+        shared = [values for values, axes in self.variables().values() if "cell" not in axes]
+        return sum(int(np.isfinite(values).sum()) for values in shared)
+
     def compositions(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
         """Return each gene's mean fraction and its concentration, by population. A single one is named ""."""
-
-    # What a model may answer better, or faster.
+        return {"": (self.share, 1 / self.dispersion)}
 
     def rates(self) -> CountDistribution:
         """Return the distribution of all the counts under each gene's own dispersion, which is what denoising needs."""

@@ -10,7 +10,7 @@ from scipy import sparse
 from .._analysis._cells import cells_of_samples
 from .._anndata import _reading as read
 from .._anndata._depths import Measured, measure, recall
-from .._anndata._locating import counts_layer, homes_of
+from .._anndata._locating import candidate_layers, counts_layer
 from .._anndata._store import Stored, read_stored
 from .._base._docs import documented
 from .._counts import Summary, with_values
@@ -89,7 +89,7 @@ def _as_last_used(stored: Stored, layer: str | None) -> Measured:
     if record is None:
         return measure(stored, counts_layer(stored, layer))
     if layer is None:
-        layer = next(homes_of(stored, record), None) if stored.fit else counts_layer(stored, None)
+        layer = next(candidate_layers(stored, record), None) if stored.fit else counts_layer(stored, None)
     return recall(stored, record, layer) or measure(stored, layer, record.genes)
 
 

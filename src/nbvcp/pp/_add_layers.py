@@ -1,13 +1,12 @@
 """More layers from a stored fit."""
 
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 from anndata import AnnData
 
 from .._analysis._layers import build_layer, plan_layers
-from .._anndata._commit import Key, writable
+from .._anndata._commit import Values, writable
 from .._anndata._depths import fitted_counts
 from .._anndata._ledger import write_entry
 from .._anndata._schema import layer_key
@@ -53,7 +52,7 @@ def add_layers(
     names = plan_layers(outputs, statistics.counts)
     check_writable(stored, [], names, layer, copy=copy)
 
-    values: dict[Key, Any] = {layer_key(key, name): build_layer(name, statistics.counts, depth, fit) for name in names}
+    values: Values = {layer_key(key, name): build_layer(name, statistics.counts, depth, fit) for name in names}
     all_outputs = list(dict.fromkeys([*fit.params["outputs"], *names]))
     params = fit.params | {"outputs": np.array(all_outputs, dtype=object)}
     values["uns", key] = stored.entry.uns | {"params": params}

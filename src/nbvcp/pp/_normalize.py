@@ -1,17 +1,15 @@
 """The `log1p` output as a drop-in for Scanpy's log-normalisation."""
 
-from typing import Any
-
 import numpy as np
 from anndata import AnnData
 
 from .._anndata import _reading as read
-from .._anndata._commit import Key, writable
+from .._anndata._commit import Key, Values, writable
 from .._anndata._depth_records import Normalised, depth_values, x_values
-from .._anndata._depths import measure, recall
+from .._anndata._depths import Measured, measure, recall
 from .._anndata._ledger import write_entry
 from .._anndata._locating import counts_layer
-from .._anndata._replacing import home_for_x, x_changes
+from .._anndata._replacing import layer_to_keep_x, x_changes
 from .._anndata._schema import is_fit, layer_key
 from .._anndata._store import Stored, check_writable, read_stored
 from .._base import _messages as messages
@@ -84,40 +82,53 @@ def normalize(
     check_writable(stored, [Depth, Normalised], [], layer, copy=copy)
 
     start = messages.info(f"normalising {adata.n_obs:,} cells")
-    mask = read.gene_mask(adata, mask_var)
-    as_fitted = None
-    if stored.fit and stored.depth and (mask is None or np.array_equal(mask, stored.depth.genes)):
-        mask = stored.depth.genes
-        as_fitted = recall(stored, stored.depth, layer)
+    mask = _genes(stored, mask_var)
+    as_fitted = _measured_as_fitted(stored, layer, mask)
+    keeps_fit = as_fitted is not None
     statistics, depth = as_fitted or measure(stored, layer, mask)
-    home = home_for_x(stored, layer, fractional=~depth.genes)
-    depth = depth.at(reference or _default_reference(stored, depth)).changed(layer=layer or home)
+    keeper = layer_to_keep_x(stored, layer, fractional=~depth.genes)
+    depth = depth.changed(layer=layer or keeper)  # counts that were in `X` move to that layer
+    depth = depth.at(reference or _default_reference(stored, depth, keeps_fit=keeps_fit))
     units = review_reference(depth.total, depth.reference[0])
 
     others = x_changes(stored, sparse_output("log1p", statistics.counts, depth))
     values = x_values(depth, key_added)
-    if as_fitted:
+    if keeps_fit:
         values |= _keeping_the_fit(stored, statistics.counts, depth)
     else:
         values |= _outdating_any_fit(stored, statistics.counts, depth)
 
     target = writable(adata, copy=copy)
-    if home is not None and home not in target.layers:
-        others["layers", home] = target.X
-        messages.info(f"    what X held is now in layers[{home!r}]")
+    if keeper is not None and keeper not in target.layers:
+        others["layers", keeper] = target.X
+        messages.info(f"    what X held is now in layers[{keeper!r}]")
     write_entry(target, stored.entry, values, others)
     messages.finished(start, f"X holds {units}, from layers[{depth.layer!r}]")
     return target if copy else None
 
 
-def _default_reference(stored: Stored, depth: Depth) -> float:
-    """Keep the reference depth of a fit of exactly these cells. Only its own record comes with one."""
-    if stored.fit and stored.fit.n_cells == len(depth.total) and depth.reference is not None:
+def _genes(stored: Stored, mask_var: read.Mask) -> np.ndarray | None:
+    """Return the genes that were asked for, or else those of a fit, or `None` for the default."""
+    if mask_var is None and stored.fit and stored.depth:
+        return stored.depth.genes
+    return read.gene_mask(stored.adata, mask_var)
+
+
+def _measured_as_fitted(stored: Stored, layer: str | None, mask: np.ndarray | None) -> Measured | None:
+    """Return the fit's own record of depth, if there is a fit of these genes and these counts."""
+    if stored.fit is None or stored.depth is None or mask is None:
+        return None
+    return recall(stored, stored.depth, layer) if np.array_equal(mask, stored.depth.genes) else None
+
+
+def _default_reference(stored: Stored, depth: Depth, *, keeps_fit: bool) -> float:
+    """Keep the reference depth of a fit of exactly these cells. A slice of them gets its own."""
+    if keeps_fit and stored.fit and stored.fit.n_cells == len(depth.total):
         return depth.reference[0]
     return default_reference_depth(depth.total)
 
 
-def _keeping_the_fit(stored: Stored, counts: Counts, depth: Depth) -> dict[Key, Any]:
+def _keeping_the_fit(stored: Stored, counts: Counts, depth: Depth) -> Values:
     """Return what to write if these are the fitted counts. The fit moves to the reference depth of `X`."""
     values = depth_values(depth, stored.key)
     values["uns", stored.key] = stored.entry.uns | {"reference_depth": float(depth.reference[0])}
@@ -126,7 +137,7 @@ def _keeping_the_fit(stored: Stored, counts: Counts, depth: Depth) -> dict[Key, 
     return values
 
 
-def _outdating_any_fit(stored: Stored, counts: Counts, depth: Depth) -> dict[Key, Any]:
+def _outdating_any_fit(stored: Stored, counts: Counts, depth: Depth) -> Values:
     """Return what to write for new totals. An earlier fit's results stay, and its sparse layers follow `X`."""
     # Seeds are drawn only for layers, since without them samples keep their `varm` in `concat(merge="same")`.
     if _sparse_outputs(stored):
