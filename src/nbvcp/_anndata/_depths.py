@@ -106,6 +106,8 @@ def _review(stored: Stored, statistics: Statistics, depth: Depth, records: list[
     warn_if_implausible(statistics, names(stored.adata, "var"))
     if records and depth.has_all_genes:  # genes were dropped, but what these counts had in them is not known
         _warn_if_few_are_left(stored, records[0], depth.layer)
+    if stored.depth is not None and not stored.depth.spot_check.any():  # the private array was lost
+        _warn_if_totals_fell(stored.key, stored.depth, depth)
 
 
 def _warn_if_few_are_left(stored: Stored, record: Depth, layer: str | None) -> None:
@@ -117,6 +119,15 @@ def _warn_if_few_are_left(stored: Stored, record: Depth, layer: str | None) -> N
         messages.warn(
             f"These counts are not those whose totals were stored, and the genes that are left hold only {share:.0%} "
             "of the molecules, so their depths are rough. Normalise or fit them before dropping genes."
+        )
+
+
+def _warn_if_totals_fell(key: str, record: Depth, depth: Depth) -> None:
+    share = depth.total.sum() / max(record.total.sum(), 1)
+    if share < LEAST_SHARE:
+        messages.warn(
+            f"These counts hold only {share:.0%} of the molecules in `obs['{key}_total']`, and are summed afresh. "
+            f"If genes were dropped, their depths are rough: start from all genes, or keep `obsm['_{key}']`."
         )
 
 

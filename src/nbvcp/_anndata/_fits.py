@@ -6,7 +6,7 @@ from .._models import Fit, Plan, model_for
 from .._normalise._depth import Depth
 from ._commit import Key, Values
 from ._depth_records import Normalised, depth_values
-from ._schema import PRIVATE, Entry, fields_of, is_fit, keys_of, plain, values_of
+from ._schema import PRIVATE, Entry, fields_of, is_fit, is_intact, keys_of, plain, values_of
 
 FIT_IDS: Key = PRIVATE["obs"], "fit_id"  # each cell's copy of the number in `uns`
 _SAME_DEPTH = 1e-12  # relative; a CSV file can change a float's last digit
@@ -25,7 +25,9 @@ def fit_of(entry: Entry, depth: Depth | None) -> tuple[Fit, Depth]:
         raise NoFitError(f"There is no fit under {key!r}")
     if "outdated" in uns:
         raise NoFitError(f"The fit under {key!r} is of other counts or genes than `nv.pp.normalize` last used")
-    if FIT_IDS in entry.values and (entry.values[FIT_IDS] != plain(uns["fit_id"])).any():
+    if not is_intact(uns):
+        raise NoFitError(mixed)
+    if FIT_IDS in entry.values and (entry.values[FIT_IDS] != plain(uns.get("fit_id", np.nan))).any():
         raise NoFitError(mixed)
 
     model = model_for(Plan.from_params(plain(uns["params"])))

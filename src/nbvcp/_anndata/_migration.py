@@ -15,7 +15,7 @@ from ._commit import Uns, Values
 from ._depth_records import X_UNITS, Summed, layer_mark
 from ._fits import FIT_IDS
 from ._reading import all_keys, column, gene_expression, names
-from ._schema import FORMAT, PRIVATE, R_INTEGERS, Entry, codes_key, is_fit, load, plain, values_of
+from ._schema import FORMAT, PRIVATE, R_INTEGERS, Entry, codes_key, is_intact, load, plain, values_of
 from ._unlisted import LEDGER, NOW_PRIVATE, read_ledger, recognised_keys, valid_params
 
 
@@ -31,9 +31,9 @@ def migrated(adata: AnnData, owner: str) -> Entry:
     if has_depth:
         notes = ledger.notes if ledger.keys else _infer_what_was_summed(adata, owner, values, uns)
         _make_private(owner, values, notes, adata.n_obs)
-        if is_fit(uns) and uns["format"] == 1:
+        if is_intact(uns) and uns["format"] == 1:
             _fit_from_format_1(owner, values, uns)
-        if is_fit(uns) and uns["format"] < FORMAT:
+        if is_intact(uns) and uns["format"] < FORMAT:
             _fit_from_format_2(adata, owner, values, uns)
 
     all_seen = as_found.keys() | values.keys()
@@ -50,7 +50,7 @@ def _infer_what_was_summed(adata: AnnData, key: str, values: Values, uns: Uns) -
     mask = gene_expression(adata)
     has_all_genes = True
     share = values.get(("var", f"{key}_share"))
-    if is_fit(uns) and share is not None:
+    if is_intact(uns) and share is not None:
         layer = uns["params"].get("layer")
         mask = ~np.isnan(share)
         has_all_genes = np.nansum(share) > 1 - 1e-13  # but for rounding

@@ -100,8 +100,7 @@ def unpack(array: np.ndarray, axis: str, layout: Layout) -> dict[Key, np.ndarray
     """Return the fields that the array has. Rows that an outer join has added are NaN."""
     fields = {name: array[:, position].copy() for position, name in enumerate(FIXED[axis], _FIRST_FIXED)}
     for name, span in layout.items():
-        end = span["start"] + max(span["width"], 1)
-        if end <= array.shape[1]:  # an inner join cuts arrays to the narrowest
+        if _is_readable(span, array):
             values = array[:, _columns(span)]
             fields[name] = values.astype(float if np.isnan(values).any() else span["dtype"])
     return {(PRIVATE[axis], name): values for name, values in fields.items() if not np.isnan(values).all()}
@@ -115,6 +114,13 @@ def private_fields(values: Values, axis: str) -> dict[str, Any]:
 
 def _end_of_fixed(axis: str) -> int:
     return _FIRST_FIXED + len(FIXED[axis])
+
+
+def _is_readable(span: Span, array: np.ndarray) -> bool:
+    """Tell whether `concat` has spared a field. It may drop part of a span, and cuts arrays to the narrowest."""
+    if span.keys() != Span.__required_keys__:
+        return False
+    return span["start"] + max(span["width"], 1) <= array.shape[1]
 
 
 def _columns(span: Span) -> int | slice:

@@ -130,6 +130,15 @@ def is_fit(uns: object) -> bool:
     return isinstance(uns, Mapping) and "format" in uns and "capture_scale" in uns
 
 
+def is_intact(uns: object) -> bool:
+    """Tell whether this is all of a fit's `uns`. `concat(uns_merge="same")` drops whatever the parts differ in."""
+    if not isinstance(uns, Mapping) or not is_fit(uns):
+        return False
+    # Two fits, or two copies of one that went separate ways, differ in at least one of these.
+    telling = ("elbo", "mean_capture", "reference_depth")
+    return all(name in uns for name in telling) and "outputs" in uns.get("params", {})
+
+
 def plain(value: Any) -> Any:
     """Copy an entry of `uns` into a form that is in memory, and that both file formats and R can hold."""
     if isinstance(value, Mapping):

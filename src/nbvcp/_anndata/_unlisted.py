@@ -18,7 +18,7 @@ from ._commit import Key
 from ._depth_records import X_UNITS
 from ._private import array_key
 from ._reading import column, has
-from ._schema import is_fit, keys_of, layer_key, plain
+from ._schema import is_fit, is_intact, keys_of, layer_key, plain
 
 LEDGER: Key = "obs", "_nbvcp_ledger"
 # The columns that are private now, and their fields.
@@ -69,7 +69,7 @@ def recognised_keys(adata: AnnData, key: str) -> set[Key]:
     gene_ids = ("var", f"_{key}_gene_id")
     of_depth = keys_of(Depth, key) | {("obs", key + X_UNITS), gene_ids}
     of_fit = keys_of(Goodness, key) | {(axis, template.format(key)) for axis, template in NOW_PRIVATE}
-    if is_fit(adata.uns.get(key)):
+    if is_intact(adata.uns.get(key)):
         params = valid_params(plain(adata.uns[key]["params"]))
         layers = {layer_key(key, output) for output in params["outputs"]}
         return of_depth | of_fit | layers | keys_of(model_for(Plan.from_params(params)), key)
@@ -86,6 +86,8 @@ def recognised_keys(adata: AnnData, key: str) -> set[Key]:
         keys |= {(attribute, name) for attribute, name in of_fit if attribute in ("obs", "obsm", "layers")}
     if has_columns("var", "share", "r_sd"):
         keys |= {(attribute, name) for attribute, name in of_fit if attribute in ("var", "varm")}
+    if is_fit(adata.uns.get(key)):
+        keys.add(("uns", key))
     return keys
 
 

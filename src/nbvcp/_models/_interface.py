@@ -269,7 +269,10 @@ class Fit(Record, ABC):
         return self.changed(relative_capture=relative, capture_sd=sd, spike_capture=None, depth_cv=None, molecules=None)
 
     def rescaled(self, unit: float, mean_capture: float) -> Self:
-        """Call a relative capture of `unit` 1, and make it `mean_capture`. No count's distribution changes."""
+        """Call a relative capture of `unit` 1, and make it `mean_capture`. No count's distribution may change.
+
+        So a model must extend this, unless its `fit` gives the cells above the floor a mean relative capture of 1.
+        """
         return self.changed(mean_capture=mean_capture).with_capture(self.relative_capture / unit, self.capture_cv)
 
     def digest(self, *others: np.ndarray | int) -> int:
