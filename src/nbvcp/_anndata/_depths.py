@@ -106,7 +106,7 @@ def _review(stored: Stored, statistics: Statistics, depth: Depth, records: list[
     warn_if_implausible(statistics, names(stored.adata, "var"))
     if records and depth.has_all_genes:  # genes were dropped, but what these counts had in them is not known
         _warn_if_few_are_left(stored, records[0], depth.layer)
-    if stored.depth is not None and not stored.depth.spot_check.any():  # the private array was lost
+    if stored.depth is not None and _has_lost_private_array(stored, stored.depth):
         _warn_if_totals_fell(stored.key, stored.depth, depth)
 
 
@@ -120,6 +120,13 @@ def _warn_if_few_are_left(stored: Stored, record: Depth, layer: str | None) -> N
             f"These counts are not those whose totals were stored, and the genes that are left hold only {share:.0%} "
             "of the molecules, so their depths are rough. Normalise or fit them before dropping genes."
         )
+
+
+def _has_lost_private_array(stored: Stored, record: Depth) -> bool:
+    """Tell such an object from another matrix, say of antibodies, that was only given the same `obs`."""
+    has_our_genes = any(attribute in ("var", "varm") for attribute, _ in stored.entry.owned)
+    has_our_x = stored.x is not None and stored.x.layer is not None
+    return not record.spot_check.any() and (has_our_genes or has_our_x)
 
 
 def _warn_if_totals_fell(key: str, record: Depth, depth: Depth) -> None:

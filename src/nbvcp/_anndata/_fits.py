@@ -25,9 +25,7 @@ def fit_of(entry: Entry, depth: Depth | None) -> tuple[Fit, Depth]:
         raise NoFitError(f"There is no fit under {key!r}")
     if "outdated" in uns:
         raise NoFitError(f"The fit under {key!r} is of other counts or genes than `nv.pp.normalize` last used")
-    if not is_intact(uns):
-        raise NoFitError(mixed)
-    if FIT_IDS in entry.values and (entry.values[FIT_IDS] != plain(uns.get("fit_id", np.nan))).any():
+    if not is_intact(uns) or _has_cells_of_other_fits(entry):
         raise NoFitError(mixed)
 
     model = model_for(Plan.from_params(plain(uns["params"])))
@@ -38,6 +36,12 @@ def fit_of(entry: Entry, depth: Depth | None) -> tuple[Fit, Depth]:
     if not np.allclose(depth.reference, plain(uns["reference_depth"]), rtol=_SAME_DEPTH, atol=0):
         raise NoFitError(mixed)
     return model(**fields), depth
+
+
+def _has_cells_of_other_fits(entry: Entry) -> bool:
+    if FIT_IDS not in entry.values:  # `concat` has dropped them, or the fit is older than they are
+        return False
+    return bool((entry.values[FIT_IDS] != plain(entry.uns.get("fit_id", np.nan))).any())
 
 
 def fit_values(entry: Entry, fit: Fit, depth: Depth) -> Values:
