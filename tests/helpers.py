@@ -44,7 +44,8 @@ def results(adata):
 
 
 def assert_same_results(first, second, rtol=1e-6, skip=(), atol=0):
-    first, second = results(first), results(second)
+    first = results(first)
+    second = results(second)
     assert first
     assert first.keys() == second.keys()
     for key in first:

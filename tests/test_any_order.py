@@ -19,6 +19,13 @@ import nbvcp as nv
 
 SEEDS = st.integers(0, 1000)
 MASKED = ["gene37", "gene38"]  # by `mask_var`; slices keep them
+FEW_STEPS = nv.SVIOptions(max_steps=2)
+
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:The fit (under 'nbvcp' is of other counts|did not converge)"),
+    pytest.mark.filterwarnings("ignore:(`X` stays as it is|.* under half the reference)"),
+    pytest.mark.filterwarnings("ignore:(No factor rises|These batches)"),  # the cells are all of one kind
+]
 
 
 def expected_log(counts, totals, reference):
@@ -28,12 +35,15 @@ def expected_log(counts, totals, reference):
 
 
 def simulated():
-    return nv.datasets.simulate(160, 40, r=np.geomspace(0.2, 2, 40), capture=np.linspace(0.1, 0.3, 160))
+    adata = nv.datasets.simulate(160, 40, r=np.geomspace(0.2, 2, 40), capture=np.linspace(0.1, 0.3, 160))
+    adata.obs["lane"] = np.arange(160) % 2
+    return adata
 
 
 @cache
-def atlas():
-    return nv.tl.nbvcp(simulated(), reference_depth=17, outputs="log1p", copy=True)
+def atlas(*, embedded):
+    model = {"n_factors": N_FACTORS, "batch_key": "lane", "svi": FEW_STEPS} if embedded else {}
+    return nv.tl.nbvcp(simulated(), reference_depth=17, outputs="log1p", copy=True, **model)
 
 
 class Calls(RuleBasedStateMachine):
@@ -41,7 +51,6 @@ class Calls(RuleBasedStateMachine):
         super().__init__()
         self.adata = simulated()
         self.adata.obs["nbvcp_group"] = self.adata.obs["true_capture"]
-        self.adata.obs["lane"] = np.arange(160) % 2
         self.adata.layers["nbvcp_denoised"] = self.adata.X.copy()
         self.original = self.adata.copy()
         self.counts = dense(self.adata.X)
@@ -87,8 +96,7 @@ class Calls(RuleBasedStateMachine):
     @precondition(lambda self: self.embedding is None)  # once, since it is slow
     @rule(batch_key=st.sampled_from([None, "lane"]))
     def fit_factors(self, batch_key):
-        few_steps = nv.SVIOptions(max_steps=2)
-        self.call(nv.tl.nbvcp, outputs="log1p", n_factors=N_FACTORS, batch_key=batch_key, svi=few_steps)
+        self.call(nv.tl.nbvcp, outputs="log1p", n_factors=N_FACTORS, batch_key=batch_key, svi=FEW_STEPS)
         self.masked = False
         self.fitted = True
         self.check(self.adata.layers["nbvcp_log1p"])
@@ -103,8 +111,10 @@ class Calls(RuleBasedStateMachine):
 
     @precondition(lambda self: self.all_genes_count)
     @rule()
-    def project(self):
-        self.call(nv.tl.project, atlas())
+    def project(self, embedded=False):
+        self.call(nv.tl.project, atlas(embedded=embedded))
+        if embedded:
+            self.embedding = pd.DataFrame(self.adata.obsm["X_nbvcp"].copy(), self.adata.obs_names)
         self.masked = False
         self.fitted = True
         self.check(self.adata.layers["nbvcp_log1p"])
@@ -170,14 +180,14 @@ class Calls(RuleBasedStateMachine):
         else:
             self.dropped = self.dropped + self.counts[:, gone].sum(1)
         genes = order[~np.isin(order, gone)]
-        self.adata, self.counts = self.adata[:, genes].copy(), self.counts[:, genes]
+        self.adata = self.adata[:, genes].copy()
+        self.counts = self.counts[:, genes]
 
     @rule(merge=st.sampled_from([None, "same"]), join=st.sampled_from(["inner", "outer"]))
     def split_and_concatenate(self, merge, join):
         genes = self.adata.var_names
-        merge = (
-            "same" if self.masked or self.second_masked else merge
-        )  # otherwise nothing says which genes were left out
+        if self.masked or self.second_masked:
+            merge = "same"  # otherwise nothing says which genes were left out
         self.adata = ad.concat([self.adata[:30], self.adata[30:]], merge=merge, join=join)[:, genes].copy()
         self.fitted = False
 
@@ -188,7 +198,8 @@ class Calls(RuleBasedStateMachine):
             self.adata = ad.read_h5ad(Path(folder, "x.h5ad"))
 
     def keep(self, cells):
-        self.adata, self.counts = self.adata[cells].copy(), self.counts[cells]
+        self.adata = self.adata[cells].copy()
+        self.counts = self.counts[cells]
         self.dropped = None if self.dropped is None else self.dropped[cells]
 
     @invariant()
@@ -215,8 +226,32 @@ class Calls(RuleBasedStateMachine):
             self.check(values.to_numpy())
 
 
-@pytest.mark.filterwarnings("ignore:The fit (under 'nbvcp' is of other counts|did not converge)")
-@pytest.mark.filterwarnings("ignore:(`X` stays as it is|.* under half the reference)")
-@pytest.mark.filterwarnings("ignore:(No factor rises|These batches)")  # the cells are all of one kind
 def test_no_order_of_calls_loses_data_or_gives_a_wrong_number():
     run_state_machine_as_test(Calls, settings=settings(max_examples=25, stateful_step_count=14))
+
+
+def test_one_order_that_takes_every_step():
+    """Random orders need not reach every rule."""
+    steps = [
+        (Calls.normalise, {"masked": True}),
+        (Calls.project, {"embedded": True}),
+        (Calls.fit_factors, {"batch_key": "lane"}),
+        (Calls.save_and_load, {}),
+        (Calls.slice_genes, {"seed": 0, "dropped": 10}),
+        (Calls.add_a_layer, {}),
+        (Calls.replace_x, {"seed": 0, "kind": "corrected"}),
+        (Calls.fit_under_a_second_key, {"masked": True}),
+        (Calls.normalise, {"masked": False}),
+        (Calls.slice_cells, {"seed": 0}),
+        (Calls.split_and_concatenate, {"merge": "same", "join": "outer"}),
+        (Calls.project, {}),
+        (Calls.replace_x, {"seed": 0, "kind": "scaled"}),
+        (Calls.fit, {"masked": True}),
+        (Calls.thin_and_go_on_from_there, {"seed": 0}),
+        (Calls.normalise, {"masked": False}),
+    ]
+    calls = Calls()
+    for step, arguments in steps:
+        step(calls, **arguments)
+        calls.nothing_is_lost()
+        calls.getters_are_right_or_refuse()

@@ -30,7 +30,8 @@ def untidy(counts, container):
 
 def wide_indices(counts):
     matrix = sparse.csr_array(counts)
-    matrix.indices, matrix.indptr = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)
+    matrix.indices = matrix.indices.astype(np.int64)
+    matrix.indptr = matrix.indptr.astype(np.int64)
     return matrix
 
 
@@ -63,7 +64,9 @@ def test_every_container_gives_the_same_result(small, form):
 @pytest.mark.filterwarnings("ignore::anndata.ImplicitModificationWarning")
 @pytest.mark.parametrize("step", [nv.tl.nbvcp, nv.pp.normalize])
 def test_a_view_takes_results_and_leaves_its_parent(small, step):
-    counts, view, expected = small.X.copy(), small[10:, 5:], small[10:, 5:].copy()
+    counts = small.X.copy()
+    view = small[10:, 5:]
+    expected = small[10:, 5:].copy()
     step(view)
     step(expected)
     assert_same_results(view, expected, rtol=0)
@@ -76,7 +79,8 @@ def test_a_view_takes_results_and_leaves_its_parent(small, step):
 @pytest.mark.filterwarnings("ignore:.*names are not unique")
 def test_duplicate_names(small):
     expected = nv.tl.nbvcp(small, outputs=OUTPUTS, copy=True)
-    small.obs_names, small.var_names = ["cell"] * 120, ["a", "b"] * 30
+    small.obs_names = ["cell"] * 120
+    small.var_names = ["a", "b"] * 30
     nv.tl.nbvcp(small, outputs=OUTPUTS)
     assert_same_results(small, expected, rtol=0)
     assert nv.get.expression(small, "norm", genes="a").shape == (120, 30)
@@ -128,7 +132,8 @@ def test_only_gene_expression_is_fitted(small, scanpy_settings):
 @pytest.mark.parametrize("container", [np.asarray, sparse.csr_matrix, sparse.csc_matrix])
 def test_values_that_are_not_counts_are_refused_wherever_they_are(small, monkeypatch, container, value, cause):
     monkeypatch.setattr(_blocks, "BLOCK_SIZE", 200)
-    small.layers["umis"], small.raw = small.X.copy(), small.copy()
+    small.layers["umis"] = small.X.copy()
+    small.raw = small.copy()
     values = small.X.toarray().astype(float)
     values[-1, -1] = value
     small.X = small.layers["scaled"] = container(values)
@@ -199,7 +204,8 @@ def test_sparse_input_is_never_made_dense_and_dense_output_is_refused_early():
 @pytest.mark.parametrize("fails", ["nbvcp_r", "nbvcp_log1p", "nbvcp"])
 def test_an_interrupt_while_writing_leaves_the_object_as_it_was(small, monkeypatch, fails):
     nv.tl.nbvcp(small, groupby="true_group")
-    before, interrupted = small.copy(), []
+    before = small.copy()
+    interrupted = []
 
     put = _commit._put
 

@@ -15,7 +15,9 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(zarr|Zarr|shard)")
 
 @pytest.mark.parametrize("step", [nv.pp.normalize, nv.tl.nbvcp])
 def test_keys_that_only_look_like_ours_stay(small, step):
-    small.obs["rna_group"], small.var["rna_p"], small.layers["rna_denoised"] = "mine", 1.0, small.X.copy()
+    small.obs["rna_group"] = "mine"
+    small.var["rna_p"] = 1.0
+    small.layers["rna_denoised"] = small.X.copy()
     for _ in range(2):
         step(small, key_added="rna")
         small = ad.concat([small[:50], small[50:]], merge="same")
@@ -40,7 +42,9 @@ def test_keys_that_only_look_like_ours_stay(small, step):
 )
 def test_what_is_in_the_way_is_named_and_kept(fits, step):
     adata = fits("default")
-    adata.obs["mine_total"], adata.uns["notes"], adata.layers["spliced"] = 1, "mine", adata.X.copy()
+    adata.obs["mine_total"] = 1
+    adata.uns["notes"] = "mine"
+    adata.layers["spliced"] = adata.X.copy()
     before = adata.copy()
     with pytest.raises(ValueError, match="would be overwritten"):
         step(adata)
@@ -83,8 +87,10 @@ def test_a_raw_sample_joined_to_a_normalised_one_is_not_erased(small, step, norm
 @pytest.mark.parametrize("kind", ["zarr", "h5ad"])
 @pytest.mark.parametrize("step", [nv.pp.normalize, nv.tl.nbvcp, lambda adata: nv.pp.thin(adata, 0.5)])
 def test_a_lazy_object_cannot_erase_its_source(small, tmp_path, kind, step):
-    source, read = tmp_path / f"x.{kind}", getattr(ad, f"read_{kind}")
-    small.obsm["table"], small.uns["table"] = small.obs.copy(), {"inner": small.var.copy()}
+    source = tmp_path / f"x.{kind}"
+    read = getattr(ad, f"read_{kind}")
+    small.obsm["table"] = small.obs.copy()
+    small.uns["table"] = {"inner": small.var.copy()}
     getattr(small, f"write_{kind}")(source)
     lazy = ad.experimental.read_lazy(source)
     for adata in (lazy, lazy, small):

@@ -20,9 +20,11 @@ def with_barcodes(adata):
 
 def test_the_summary_describes_each_sample_whatever_the_scale():
     adata = nv.datasets.pbmc()
-    counts, table = dense(adata.X), nv.get.summary(adata, "label")
+    counts = dense(adata.X)
+    table = nv.get.summary(adata, "label")
     own = counts[adata.obs["label"] == "CD19+ B"]
-    row, reference = table.loc["CD19+ B"], nv.pp.normalize(adata, copy=True).obs["nbvcp_reference_depth"].iloc[0]
+    row = table.loc["CD19+ B"]
+    reference = nv.pp.normalize(adata, copy=True).obs["nbvcp_reference_depth"].iloc[0]
     medians = np.median(own.sum(1)), np.median((own > 0).sum(1))
     relative = own.sum(1).mean() / counts.sum(1).mean()
     np.testing.assert_allclose(row, [len(own), 0, *medians, relative, reference, np.mean(own.sum(1) < reference)])
@@ -97,14 +99,13 @@ def test_factors_that_were_not_validated_are_refused(small, factors):
     ],
 )
 def test_following_the_verdicts_advice_ends_the_complaint(options, barcodes, says):
-    adata, key = (
-        with_barcodes(nv.datasets.pbmc()) if barcodes else nv.datasets.pbmc(),
-        options.get("key_added", "nbvcp"),
-    )
+    adata = with_barcodes(nv.datasets.pbmc()) if barcodes else nv.datasets.pbmc()
+    key = options.get("key_added", "nbvcp")
     nv.tl.nbvcp(adata, outputs=(), **options)
     text = nv.get.verdict(adata, key=key)
     assert says in text
-    exec(text.rpartition(": ")[2], names := {"nv": nv, "adata": adata})
+    names = {"nv": nv, "adata": adata}
+    exec(text.rpartition(": ")[2], names)
     assert says not in nv.get.verdict(names["adata"], key=key)
 
 
@@ -130,7 +131,8 @@ def test_data_that_are_too_shallow_are_not_called_a_good_fit():
 @pytest.mark.parametrize("max_steps", [2, 500])
 def test_the_suggested_fit_keeps_the_users_choices(max_steps):
     adata = nv.datasets.simulate(200, 150, n_groups=2, rng=2)
-    priors, svi = nv.Priors(r=(0.1, 0.02), p=(2, 1)), nv.SVIOptions(max_steps=max_steps, tolerance=1e-4)
+    priors = nv.Priors(r=(0.1, 0.02), p=(2, 1))
+    svi = nv.SVIOptions(max_steps=max_steps, tolerance=1e-4)
     nv.tl.nbvcp(adata, priors=priors, svi=svi, rng=2**40, outputs=())
     part = adata[:150].copy()
     exec(nv.get.verdict(part).rpartition(": ")[2], {"nv": nv, "adata": part})

@@ -15,7 +15,8 @@ from nbvcp._normalise._resampling import resample
 
 def test_normalize_writes_the_layer_into_x_and_scanpy_goes_on():
     adata = nv.datasets.pbmc()
-    counts, expected = adata.X.copy(), nv.tl.nbvcp(adata, copy=True)
+    counts = adata.X.copy()
+    expected = nv.tl.nbvcp(adata, copy=True)
     nv.pp.normalize(adata)
     assert (expected.layers["nbvcp_log1p"] != adata.X).nnz == 0
     assert (adata.layers["counts"] != counts).nnz == 0
@@ -45,7 +46,8 @@ def test_normalize_keeps_a_fit_usable(fits):
 
 
 def test_pbmc_counts_are_exact():
-    source, adata = sc.datasets.pbmc68k_reduced(), nv.datasets.pbmc()
+    source = sc.datasets.pbmc68k_reduced()
+    adata = nv.datasets.pbmc()
     logged = np.log1p(dense(adata.X) * 1e4 / source.obs["n_counts"].to_numpy()[:, None])
     np.testing.assert_allclose(logged, dense(source.raw.X), atol=2e-3)
 
@@ -53,7 +55,8 @@ def test_pbmc_counts_are_exact():
 @pytest.mark.parametrize("count", [1, 2, 9, 40, 1000, 10**8])
 @pytest.mark.parametrize("q", [0.003, 0.3, 0.97, 1.2, 6])
 def test_resampling_has_the_right_law(count, q):
-    rng, n = np.random.default_rng(0), 40 if count > 1000 else 200
+    rng = np.random.default_rng(0)
+    n = 40 if count > 1000 else 200
     seeds = rng.integers(2**32, size=(2, n), dtype=np.uint32)
     drawn = resample(sparse.csr_array(np.full((n, n), count, dtype=np.int32)), np.full(n, q), *seeds)
     law = stats.binom(count, q) if q < 1 else stats.poisson(count * (q - 1), loc=count)
@@ -84,7 +87,8 @@ def test_thinning_twice_with_one_seed_multiplies():
 
 @given(st.lists(st.floats(0.05, 1), min_size=2, max_size=4), st.sampled_from(["binomial", "dirichlet-multinomial"]))
 def test_folds_sum_to_the_counts(fits, weights, method):
-    adata, shares = fits("groups"), np.array(weights) / sum(weights)
+    adata = fits("groups")
+    shares = np.array(weights) / sum(weights)
     nv.pp.split(adata, [0.2] * 5)
     nv.pp.split(adata, shares, method=method)
     folds = [dense(layer) for name, layer in adata.layers.items() if str(name).startswith("split")]
@@ -108,7 +112,10 @@ def test_only_dirichlet_multinomial_folds_are_uncorrelated_given_capture():
 
 @pytest.mark.parametrize("dispersion", [0, 0.3, 4])
 def test_closed_forms_match_simulation(dispersion):
-    rng, mu, capture, n = np.random.default_rng(0), np.array([2.0, 15.0]), np.array([[0.1], [0.6]]), 300_000
+    rng = np.random.default_rng(0)
+    mu = np.array([2.0, 15.0])
+    capture = np.array([[0.1], [0.6]])
+    n = 300_000
     rates = mu * (rng.gamma(1 / dispersion, dispersion, (n, 2, 2)) if dispersion else np.ones((n, 2, 2)))
     seen = rng.binomial(rng.poisson(rates), capture)
     np.testing.assert_allclose(nv.thinning.mean(mu, capture), seen.mean(0), rtol=0.02)
@@ -132,7 +139,8 @@ def test_normalizing_a_layer_keeps_the_counts_of_x(small):
 
 def test_normalize_after_a_fit_takes_its_mask_or_ignores_its_remains(small):
     mask = np.arange(60) < 40
-    small.raw, small.layers["umis"] = small.copy(), small.X.copy()
+    small.raw = small.copy()
+    small.layers["umis"] = small.X.copy()
     nv.tl.nbvcp(small, mask_var=mask)
     from_raw = nv.pp.normalize(small.raw.to_adata(), copy=True)
     np.testing.assert_array_equal(from_raw.obs["nbvcp_total"], dense(small.X).sum(1))

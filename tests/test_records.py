@@ -1,21 +1,26 @@
 """What a fit leaves in the user's tables, and what survives other tools."""
 
 import io
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import N_FACTORS, assert_same_results, dense
+from helpers import FEW_GENES, N_FACTORS, assert_same_results, dense
 
 import nbvcp as nv
+from nbvcp import _anndata
 from nbvcp._analysis._layers import OUTPUTS
 from nbvcp._anndata._ledger import read_entry, write_entry
 from nbvcp._anndata._schema import fields_of, values_of
 from nbvcp._base._fields import Record, private, stored
-from nbvcp._models import Plan
+from nbvcp._math._distribution import CountDistribution
+from nbvcp._models import Fit, Plan, _fitting
 
 DATA = Path(__file__).parent / "data"
 
@@ -59,6 +64,14 @@ def test_a_plain_fit_adds_five_readable_columns_and_two_private_arrays(small):
     assert not small.var.columns.str.contains("^_|seed").any()
 
 
+def test_each_rule_names_the_function_that_keeps_it():
+    rules = re.findall(r"(\d+)\. `(\w+)\.(\w+)`", _anndata.__doc__)
+    assert len(rules) == 10
+    for number, module, name in rules:
+        function = getattr(import_module(f"nbvcp._anndata.{module}"), name)
+        assert function.__doc__.startswith(f"Rule {number}.")
+
+
 def test_factors_store_no_p(fits):
     adata = fits("factors")
     assert "nbvcp_p" not in adata.var
@@ -72,6 +85,48 @@ def test_a_round_trip_through_r_changes_nothing(small):
     assert part.uns["nbvcp"]["params"]["rng"] == 2**40
     np.testing.assert_array_equal(nv.get.expression(part, "resampled"), dense(part.layers["nbvcp_resampled"]))
     np.testing.assert_array_equal(dense(nv.pp.normalize(part, copy=True).X), dense(part.X))
+
+
+def test_totals_beyond_the_integers_of_r_are_stored_as_floats():
+    adata = ad.AnnData(np.random.default_rng(0).integers(5 * 10**7, 10**8, (12, 60)))
+    nv.pp.normalize(adata, reference_depth=100)
+    part = through_r(adata[:, :9])
+    nv.pp.normalize(part, reference_depth=100)
+    np.testing.assert_array_equal(part.obs["nbvcp_total"], dense(adata.layers["counts"]).sum(1))
+
+
+def largest_integer(value):
+    if isinstance(value, Mapping | pd.DataFrame):
+        return max((largest_integer(value[name]) for name in value), default=0)
+    values = dense(value)
+    if values.dtype.names:
+        return max(largest_integer(values[name]) for name in values.dtype.names)
+    return values.max(initial=0) if values.dtype.kind in "iu" else 0
+
+
+@FEW_GENES
+@pytest.mark.parametrize("variant", ["own_p_gates", "mixture", "factors"])
+def test_no_function_stores_an_integer_that_r_cannot_read(fits, variant):
+    adata = fits(variant)
+    nv.tl.goodness_of_fit(adata)
+    nv.tl.project(adata, adata, key_added="placed", rng=2**40)
+    nv.pp.thin(adata, 0.5, rng=2**40)
+    nv.pp.split(adata, rng=2**40)
+    nv.pp.normalize(adata)
+    nv.tl.markers(adata, "true_group")
+    for attribute in ("obs", "var", "obsm", "varm", "layers", "uns"):
+        assert largest_integer(getattr(adata, attribute)) < 2**31
+
+
+@pytest.mark.parametrize("step", [nv.pp.normalize, nv.tl.nbvcp])
+def test_a_gene_slice_that_has_lost_its_records_is_not_summed_afresh_in_silence(small, step):
+    step(small)
+    part = small[:, ::6].copy()
+    part.obsm.clear()
+    part.varm.clear()
+    part.uns.clear()
+    with pytest.warns(UserWarning, match=r"only \d+% of the molecules in `obs\['nbvcp_total'\]`"):
+        nv.pp.normalize(part)
 
 
 def test_format_2_keeps_its_totals_after_a_round_trip_through_r():
@@ -121,6 +176,41 @@ def test_halves_of_two_fits_of_the_same_cells_are_not_read_as_one(fits, other):
     second = nv.tl.nbvcp(first, copy=True, **other)
     with pytest.raises(ValueError, match="Not all cells belong"):
         nv.get.expression(ad.concat([first[:100], second[100:]], merge="first", uns_merge="first"), "denoised")
+
+
+@pytest.mark.parametrize("other", [{"reference_depth": 20}, {"rng": 1}, {"outputs": "norm"}, {"n_components": 2}])
+def test_two_fits_are_noticed_when_concat_keeps_only_what_they_agree_on(fits, other):
+    first = fits("default")
+    second = nv.tl.nbvcp(first, copy=True, **{"outputs": OUTPUTS} | other)
+    joined = ad.concat([first[:100], second[100:]], merge="same", uns_merge="same")
+    with pytest.raises(ValueError, match="Not all cells belong"):
+        nv.get.expression(joined, "denoised")
+    assert nv.get.summary(joined)["cells"].item() == 200
+    nv.pp.normalize(joined)
+    nv.tl.nbvcp(joined, outputs=OUTPUTS)
+    np.testing.assert_array_equal(joined.layers["nbvcp_denoised"], first.layers["nbvcp_denoised"])
+
+
+def test_a_fit_can_be_redone_after_concat_has_dropped_part_of_its_layout(fits):
+    adata = fits("default")
+    del adata.uns["nbvcp"]["private"]["obs"]["mass"]["start"]
+    with pytest.raises(ValueError, match="has lost nbvcp_mass"):
+        nv.get.expression(adata, "denoised")
+    nv.tl.nbvcp(adata, outputs=OUTPUTS)
+    assert_same_results(adata, fits("default"), rtol=0)
+
+
+@pytest.mark.parametrize("name", ["format_1", "format_2"])
+@pytest.mark.parametrize("differing", ["elbo", "reference_depth", "params"])
+def test_old_fits_are_noticed_when_concat_keeps_only_what_they_agree_on(name, differing):
+    first = ad.read_h5ad(DATA / f"{name}.h5ad")
+    second = first.copy()
+    second.uns["nbvcp"][differing] = {"rng": 0} if differing == "params" else 0
+    joined = ad.concat([first[:15], second[15:]], merge="same", uns_merge="same")
+    with pytest.raises(ValueError, match="Not all cells belong"):
+        nv.get.expression(joined, "denoised")
+    nv.pp.normalize(joined)
+    np.testing.assert_array_equal(joined.obs["nbvcp_total"], first.obs["nbvcp_total"])
 
 
 @pytest.mark.parametrize("variant", ["default", "mixture", "factors"])
@@ -209,3 +299,39 @@ def test_any_declared_field_survives_a_file_and_a_slice(small, tmp_path, kind):
         np.testing.assert_array_equal(fields[name], expected, strict=True)
     np.testing.assert_equal(fields["tables"], record.tables)
     assert Plan.from_params(fields["params"]).label_columns == ["donor", "kit"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Toy(Fit):
+    """A model that answers only what it must: each gene has its mean, and all have one shape."""
+
+    @classmethod
+    def fit(cls, problem):
+        molecules = problem.statistics.histogram.gene_sums(len(problem.statistics.mask)) + 1
+        mean = molecules / molecules.sum() * problem.totals.mean()
+        ones = np.ones(len(mean))
+        problem.history.converged = True
+        of_genes = cls(r=ones, r_sd=ones, mean=mean, dispersion=ones, dispersion_sd=ones, mean_capture=0.1)
+        return of_genes.place(problem.statistics, problem.totals, problem.labels)
+
+    def place(self, statistics, totals, labels):
+        return self.changed(mass=totals.astype(float)).with_capture(totals / self.mean.sum(), 0.1)
+
+    def distribution(self, cell, gene):
+        return CountDistribution(self.r[gene], self.relative_capture[cell] * self.mean[gene] / self.r[gene])
+
+    def log_predictive(self, statistics, labels):
+        return np.zeros(len(statistics.totals))
+
+    def draws(self, n_draws, rng):
+        yield from [self] * n_draws
+
+
+def test_a_model_needs_five_methods(small, monkeypatch):
+    monkeypatch.setattr(_fitting, "SharedP", Toy)
+    nv.tl.nbvcp(small, outputs=OUTPUTS)
+    nv.tl.goodness_of_fit(small)
+    projected = nv.tl.project(small[:50], small, copy=True)
+    np.testing.assert_allclose(projected.layers["nbvcp_residuals"], small.layers["nbvcp_residuals"][:50], atol=1e-5)
+    assert nv.get.composition(small)["mean"].sum() == pytest.approx(1)
+    assert nv.tl.compare(small, {"toy": {}})["n_parameters"].item() == small.n_vars

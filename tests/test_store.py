@@ -116,7 +116,8 @@ def test_projecting_the_fitted_cells_reproduces_them(fitted):
 @pytest.mark.parametrize("shared_p", [True, False])
 def test_projection_allows_for_missing_and_new_genes(shared_p):
     adata = nv.datasets.simulate(400, 1000, p=0.95)
-    reference, query = adata[:300, :950].copy(), adata[300:]
+    reference = adata[:300, :950].copy()
+    query = adata[300:]
     nv.tl.nbvcp(reference, shared_p=shared_p)
     whole, part = (nv.tl.project(cells, reference, copy=True) for cells in (query, query[:, 300:]))
     for column in ("nbvcp_capture", "nbvcp_total"):
@@ -137,7 +138,8 @@ def test_projection_says_why_genes_or_groups_do_not_match(fits):
     query.var_names = ["gene0", *reference.var_names[:-1]]
     with pytest.raises(ValueError, match="repeated"):
         nv.tl.project(query, reference)
-    query.var_names, query.obs["true_group"] = reference.var_names, "new"
+    query.var_names = reference.var_names
+    query.obs["true_group"] = "new"
     with pytest.raises(ValueError, match="no groups named"):
         nv.tl.project(query, reference)
     assert not results(query)
