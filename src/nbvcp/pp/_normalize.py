@@ -1,21 +1,21 @@
 """The `log1p` output as a drop-in for Scanpy's log-normalisation."""
 
-from typing import Any
-
 import numpy as np
 from anndata import AnnData
 
 from .._anndata import _reading as read
-from .._anndata._commit import Key, writable
-from .._anndata._depths import Measured, measure
+from .._anndata._commit import Key, Values, writable
+from .._anndata._depth_records import Normalised, depth_values, x_values
+from .._anndata._depths import Measured, measure, recall
 from .._anndata._ledger import write_entry
 from .._anndata._locating import counts_layer
-from .._anndata._replacing import home_for_x, new_x
-from .._anndata._schema import Normalised, is_fit, layer_key
-from .._anndata._store import Stored, check_writable, depth_values, layer_values, read_stored
+from .._anndata._replacing import layer_to_keep_x, x_changes
+from .._anndata._schema import is_fit, layer_key
+from .._anndata._store import Stored, check_writable, read_stored
 from .._base import _messages as messages
 from .._base._checks import positive
 from .._base._docs import documented
+from .._base._types import Matrix
 from .._counts import Counts
 from .._normalise._depth import Depth
 from .._normalise._layers import SPARSE, sparse_output
@@ -82,48 +82,80 @@ def normalize(
     check_writable(stored, [Depth, Normalised], [], layer, copy=copy)
 
     start = messages.info(f"normalising {adata.n_obs:,} cells")
-    statistics, depth, as_fitted = _measure(stored, layer, read.gene_mask(adata, mask_var))
-    if reference is None and as_fitted and stored.fit and stored.fit.n_cells == adata.n_obs:
-        reference = depth.reference[0]
-    home = home_for_x(stored, layer, ~depth.genes)
-    depth = depth.at(reference or default_reference_depth(depth.total)).changed(layer=layer or home)
+    mask = _genes(stored, mask_var)
+    as_fitted = _measured_as_fitted(stored, layer, mask)
+    keeps_fit = as_fitted is not None
+    statistics, depth = as_fitted or measure(stored, layer, mask)
+    keeper = layer_to_keep_x(stored, layer, fractional=~depth.genes)
+    depth = depth.changed(layer=layer or keeper)  # counts that were in `X` move to that layer
+    depth = depth.at(reference or _default_reference(stored, depth, keeps_fit=keeps_fit))
     units = review_reference(depth.total, depth.reference[0])
-    of_x, others = new_x(stored, sparse_output("log1p", statistics.counts, depth), depth)
-    values = of_x | _in_step_with_x(stored, statistics.counts, depth, as_fitted=as_fitted)
+
+    others = x_changes(stored, sparse_output("log1p", statistics.counts, depth))
+    values = x_values(depth, key_added)
+    if keeps_fit:
+        values |= _keeping_the_fit(stored, statistics.counts, depth)
+    else:
+        values |= _outdating_any_fit(stored, statistics.counts, depth)
 
     target = writable(adata, copy=copy)
-    if home and home not in target.layers:
-        others["layers", home] = target.X
-        messages.info(f"    what X held is now in layers[{home!r}]")
+    if keeper is not None and keeper not in target.layers:
+        others["layers", keeper] = target.X
+        messages.info(f"    what X held is now in layers[{keeper!r}]")
     write_entry(target, stored.entry, values, others)
     messages.finished(start, f"X holds {units}, from layers[{depth.layer!r}]")
     return target if copy else None
 
 
-def _measure(stored: Stored, layer: str | None, mask: np.ndarray | None) -> Measured:
-    """Keep a fit's genes and totals where they apply. The result is `unchanged` only then."""
-    if stored.fit and stored.depth and (mask is None or np.array_equal(mask, stored.depth.genes)):
-        return measure(stored, layer, stored.depth.genes, records=[stored.depth])
-    return measure(stored, layer, mask)._replace(unchanged=False)
+def _genes(stored: Stored, mask_var: read.Mask) -> np.ndarray | None:
+    """Return the genes that were asked for, or else those of a fit, or `None` for the default."""
+    if mask_var is None and stored.fit and stored.depth:
+        return stored.depth.genes
+    return read.gene_mask(stored.adata, mask_var)
 
 
-def _in_step_with_x(stored: Stored, counts: Counts, depth: Depth, *, as_fitted: bool) -> dict[Key, Any]:
-    """Return the new record of depth, and what must change with it: an earlier fit's sparse layers and its `uns`."""
-    key = stored.key
-    outputs = [output for output in SPARSE if layer_key(key, output) in stored.entry.owned]
-    if not as_fitted:
-        # Without seeds, samples that have the same genes keep their `varm` in `concat(merge="same")`.
-        depth = depth.seeded(np.random.default_rng(0)) if outputs else depth.changed(seed=None, gene_seed=None)
-    elif stored.depth and np.array_equal(depth.reference, stored.depth.reference):
-        outputs = []
-    layers = {output: sparse_output(output, counts, depth) for output in outputs}
-    values = depth_values(depth, key) | layer_values(key, layers)
+def _measured_as_fitted(stored: Stored, layer: str | None, mask: np.ndarray | None) -> Measured | None:
+    """Return the fit's own record of depth, if there is a fit of these genes and these counts."""
+    if stored.fit is None or stored.depth is None or mask is None:
+        return None
+    return recall(stored, stored.depth, layer) if np.array_equal(mask, stored.depth.genes) else None
 
-    uns = stored.entry.values.get(("uns", key), {})
-    if is_fit(uns):
-        values["uns", key] = uns | ({"reference_depth": float(depth.reference[0])} if as_fitted else {"outdated": True})
-    if stored.fit and not as_fitted:
+
+def _default_reference(stored: Stored, depth: Depth, *, keeps_fit: bool) -> float:
+    """Keep the reference depth of a fit of exactly these cells. A slice of them gets its own."""
+    if keeps_fit and stored.fit and stored.fit.n_cells == len(depth.total):
+        return depth.reference[0]
+    return default_reference_depth(depth.total)
+
+
+def _keeping_the_fit(stored: Stored, counts: Counts, depth: Depth) -> Values:
+    """Return what to write if these are the fitted counts. The fit moves to the reference depth of `X`."""
+    values = depth_values(depth, stored.key)
+    values["uns", stored.key] = stored.entry.uns | {"reference_depth": float(depth.reference[0])}
+    if stored.depth and not np.array_equal(depth.reference, stored.depth.reference):
+        values |= _renewed_layers(stored, counts, depth)
+    return values
+
+
+def _outdating_any_fit(stored: Stored, counts: Counts, depth: Depth) -> Values:
+    """Return what to write for new totals. An earlier fit's results stay, and its sparse layers follow `X`."""
+    # Seeds are drawn only for layers, since without them samples keep their `varm` in `concat(merge="same")`.
+    if _sparse_outputs(stored):
+        depth = depth.seeded(np.random.default_rng(0))
+    values = depth_values(depth, stored.key) | _renewed_layers(stored, counts, depth)
+    if is_fit(stored.entry.uns):
+        values["uns", stored.key] = stored.entry.uns | {"outdated": True}
+    if stored.fit:
         messages.warn(
-            f"The fit under {key!r} is of other counts or genes. Its results stay, but it must be redone for use."
+            f"The fit under {stored.key!r} is of other counts or genes. Its results stay, but it must be redone for "
+            "use."
         )
     return values
+
+
+def _sparse_outputs(stored: Stored) -> list[str]:
+    return [output for output in SPARSE if layer_key(stored.key, output) in stored.entry.owned]
+
+
+def _renewed_layers(stored: Stored, counts: Counts, depth: Depth) -> dict[Key, Matrix]:
+    return {layer_key(stored.key, output): sparse_output(output, counts, depth) for output in _sparse_outputs(stored)}
