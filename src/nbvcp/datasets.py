@@ -1,5 +1,7 @@
 """Small data sets that need no download."""
 
+import math
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -10,7 +12,8 @@ from ._base._checks import Seed, positive, probabilities, whole
 
 __all__ = ["pbmc", "simulate"]
 
-_ENTRIES_AT_ONCE = 2_000_000
+_ENTRIES_AT_ONCE = 2_000_000  # bounds the dense draws, whatever the size of the result
+_SCANPYS_TARGET_SUM = 1e4  # the total to which its copy of the blood cells was normalised
 
 
 def pbmc() -> AnnData:
@@ -28,7 +31,9 @@ def pbmc() -> AnnData:
     from scanpy.datasets import pbmc68k_reduced
 
     source = pbmc68k_reduced()
-    counts = np.expm1(source.raw.X.toarray().astype(float)) * source.obs["n_counts"].to_numpy()[:, None] / 1e4
+    normalised = np.expm1(source.raw.X.toarray().astype(float))
+    totals = source.obs["n_counts"].to_numpy()
+    counts = normalised * totals[:, None] / _SCANPYS_TARGET_SUM
     return AnnData(
         sparse.csr_matrix(np.round(counts).astype(np.int32)),
         obs=source.obs[["bulk_labels"]].rename(columns={"bulk_labels": "label"}).rename_axis(None),
@@ -81,42 +86,60 @@ def simulate(
     >>> nv.datasets.simulate(100, 50, capture=0.2).obs["true_capture"].unique()
     array([0.2])
     """
-    for value, name in ((n_cells, "n_cells"), (n_genes, "n_genes"), (n_groups, "n_groups")):
-        whole(value, name)
+    whole(n_cells, "n_cells")
+    whole(n_genes, "n_genes")
+    whole(n_groups, "n_groups")
     generator = np.random.default_rng(rng)
     if r is None:
-        r = generator.lognormal(np.log(0.3), 1.5, (n_genes, 1))
-        if n_groups > 1:
-            r = r * np.where(
-                generator.random((n_genes, n_groups)) < 0.1, generator.lognormal(0, 1.2, (n_genes, n_groups)), 1
-            )
-    shapes = np.broadcast_to(
-        np.array(r, dtype=float, ndmin=2).T if np.ndim(r) < 2 else np.array(r, dtype=float), (n_genes, n_groups)
-    )
-    positive(shapes.min(), "r")
-    capture = probabilities(generator.beta(4, 36, n_cells) if capture is None else capture, n_cells, "capture")
-    p, gate = probabilities(p, n_genes, "p"), probabilities(gate, n_genes, "gate")
+        r = _default_r(n_genes, n_groups, generator)
+    r = _checked_r(r, n_genes, n_groups)
+    if capture is None:
+        capture = generator.beta(4, 36, n_cells)
+    capture = probabilities(capture, n_cells, "capture")
+    p = probabilities(p, n_genes, "p")
+    gate = probabilities(gate, n_genes, "gate")
     if (p == 1).any():
         raise ValueError("`p` must be below 1.")
     group = np.arange(n_cells) % n_groups
 
-    seen, present = [], []
-    for rows in np.array_split(np.arange(n_cells), min(n_cells, -(-n_cells * n_genes // _ENTRIES_AT_ONCE))):
-        molecules = generator.negative_binomial(shapes.T[group[rows]], 1 - p)
-        molecules *= generator.random(molecules.shape) >= gate
-        seen.append(sparse.csr_matrix(generator.binomial(molecules, capture[rows, None]), dtype=np.int32))
+    seen = []
+    present = []
+    n_blocks = min(n_cells, math.ceil(n_cells * n_genes / _ENTRIES_AT_ONCE))
+    for rows in np.array_split(np.arange(n_cells), n_blocks):
+        molecules = generator.negative_binomial(r.T[group[rows]], 1 - p)
+        molecules[generator.random(molecules.shape) < gate] = 0
+        captured = generator.binomial(molecules, capture[rows, None])
+        seen.append(sparse.csr_matrix(captured, dtype=np.int32))
         if keep_molecules:
             present.append(sparse.csr_matrix(molecules))
-    adata = AnnData(
-        sparse.vstack(seen, format="csr"),
-        obs=pd.DataFrame({"true_capture": capture}, index=[f"cell{i}" for i in range(n_cells)]),
-        var=pd.DataFrame(
-            {"true_r": shapes.mean(1), "true_p": p, "true_gate": gate}, index=[f"gene{i}" for i in range(n_genes)]
-        ),
+
+    obs = pd.DataFrame({"true_capture": capture}, index=[f"cell{i}" for i in range(n_cells)])
+    var = pd.DataFrame(
+        {"true_r": r.mean(1), "true_p": p, "true_gate": gate}, index=[f"gene{i}" for i in range(n_genes)]
     )
+    adata = AnnData(sparse.vstack(seen, format="csr"), obs=obs, var=var)
     if n_groups > 1:
         adata.obs["true_group"] = pd.Categorical.from_codes(group, [str(k) for k in range(n_groups)])
-        adata.varm["true_r"] = shapes.copy()
+        adata.varm["true_r"] = r.copy()
     if keep_molecules:
         adata.layers["true_molecules"] = sparse.vstack(present, format="csr")
     return adata
+
+
+def _default_r(n_genes: int, n_groups: int, rng: np.random.Generator) -> np.ndarray:
+    r = rng.lognormal(np.log(0.3), 1.5, (n_genes, 1))
+    if n_groups == 1:
+        return r
+    changed = rng.random((n_genes, n_groups)) < 0.1
+    fold_change = rng.lognormal(0, 1.2, (n_genes, n_groups))
+    return r * np.where(changed, fold_change, 1)
+
+
+def _checked_r(r: ArrayLike, n_genes: int, n_groups: int) -> np.ndarray:
+    """Return `r` as genes × groups."""
+    table = np.array(r, dtype=float)
+    if table.ndim < 2:
+        table = table.reshape(-1, 1)
+    table = np.broadcast_to(table, (n_genes, n_groups))
+    positive(table.min(), "r")
+    return table

@@ -3,9 +3,11 @@
 import re
 from collections.abc import Callable
 from textwrap import indent
-from typing import Any, TypeVar
+from typing import TypeVar
 
-F = TypeVar("F", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., object])
+
+_PLACEHOLDER = re.compile(r"^(?P<margin> *)\{(?P<names>.*)\}$", re.MULTILINE)  # a line such as "{adata, key}"
 
 _PARAMETERS = {
     "adata": "A fitted object.",
@@ -18,11 +20,12 @@ _PARAMETERS = {
 }
 
 
-def documented(function: F) -> F:
+def documented(function: Function) -> Function:
     """Fill in the descriptions, wherever a line of the docstring has the parameters' names in braces."""
 
     def describe(line: re.Match[str]) -> str:
-        return indent("\n".join(f"{name}\n    {_PARAMETERS[name]}" for name in line[2].split(", ")), line[1])
+        descriptions = [f"{name}\n    {_PARAMETERS[name]}" for name in line["names"].split(", ")]
+        return indent("\n".join(descriptions), line["margin"])
 
-    function.__doc__ = re.sub(r"(?m)^( *)\{(.*)\}$", describe, function.__doc__ or "")
+    function.__doc__ = _PLACEHOLDER.sub(describe, function.__doc__ or "")
     return function

@@ -28,7 +28,8 @@ def finished(start: datetime, message: str) -> None:
 
 def progress() -> tqdm:
     """Return a counter that appears after a while, in a terminal or a notebook but not in a log file."""
-    watched = (sys.stderr.isatty() or "ipykernel" in sys.modules) and settings.verbosity > 0
+    interactive = sys.stderr.isatty() or "ipykernel" in sys.modules
+    watched = interactive and settings.verbosity > 0
     return tqdm(
         bar_format="nbvcp: step {n}, {elapsed}", delay=_QUIET_SECONDS, mininterval=1, leave=False, disable=not watched
     )
@@ -36,6 +37,7 @@ def progress() -> tqdm:
 
 def warn(message: str) -> None:
     """Warn at the first line outside the package."""
-    ours = [frame.f_code.co_filename.startswith(_PACKAGE) for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    files = [frame.f_code.co_filename for frame, _ in traceback.walk_stack(inspect.currentframe())]
+    in_package = [file.startswith(_PACKAGE) for file in files]
     with tqdm.external_write_mode():
-        warnings.warn(message, UserWarning, stacklevel=ours.index(False) + 1)
+        warnings.warn(message, UserWarning, stacklevel=in_package.index(False) + 1)

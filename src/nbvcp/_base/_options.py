@@ -1,11 +1,19 @@
 """The option objects of a fit."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, Protocol
 
 import numpy as np
 
 from ._checks import one_of, positive, whole
+
+
+class GradientOptimiser(Protocol):
+    """What NumPyro's and Optax's optimisers have in common."""
+
+    @property
+    def update(self) -> Callable[..., object]: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +50,8 @@ class Priors:
                 continue
             if np.shape(pair) != (2,):
                 raise ValueError(f"The prior `{name}` must be a pair of positive numbers, not {pair!r}.")
-            object.__setattr__(self, name, tuple(positive(value, f"Priors.{name}") for value in pair))
+            checked = tuple(positive(value, f"Priors.{name}") for value in pair)
+            object.__setattr__(self, name, checked)  # since the class is frozen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,7 +81,7 @@ class SVIOptions:
 
     max_steps: int = 2000
     tolerance: float = 1e-5
-    optimizer: Any = None
+    optimizer: GradientOptimiser | None = None
     batch_size: int | None = None
     start: Literal["estimate", "prior"] = "estimate"
 

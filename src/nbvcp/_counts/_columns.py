@@ -1,22 +1,27 @@
 """Blocks of rows from column-major storage, without converting the whole matrix."""
 
-from typing import Any
-
 import numba
 import numpy as np
+from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
 
 
-def csc_rows(matrix: Any, rows: slice) -> sparse.csr_array:
+def n_stored(dataset: CSRDataset | CSCDataset) -> int:
+    """Return the number of entries of a sparse matrix on disk."""
+    return dataset.group["data"].size  # type: ignore[union-attr]  # anndata declares `group` only on its subclasses
+
+
+def csc_rows(matrix: sparse.csc_array, rows: slice) -> sparse.csr_array:
     """Slice a CSC matrix with sorted indices by bisection; SciPy would read all of it for each block."""
     data, indices, indptr = _gather(matrix.data, matrix.indices, matrix.indptr, rows.start, rows.stop)
     return sparse.csc_array((data, indices, indptr), shape=(rows.stop - rows.start, matrix.shape[1])).tocsr()
 
 
-def backed_csc_rows(dataset: Any, rows: slice, block_size: int) -> sparse.csr_array:
+def backed_csc_rows(dataset: CSCDataset, rows: slice, block_size: int) -> sparse.csr_array:
     """Slice a CSC matrix on disk, reading a few columns at a time."""
     n_genes = dataset.shape[1]
-    step = max(block_size * n_genes // max(dataset.group["data"].size, 1), 1)
+    genes_in_block = block_size * n_genes // max(n_stored(dataset), 1)
+    step = max(genes_in_block, 1)
     parts = [dataset[:, start : start + step][rows] for start in range(0, n_genes, step)]
     return sparse.hstack(parts, format="csc").tocsr()
 
@@ -25,11 +30,14 @@ def backed_csc_rows(dataset: Any, rows: slice, block_size: int) -> sparse.csr_ar
 def _gather(
     data: np.ndarray, indices: np.ndarray, indptr: np.ndarray, start: int, stop: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the CSC arrays of the rows from `start` to `stop`."""
     n_genes = len(indptr) - 1
     first = np.empty(n_genes, np.int64)
     new_indptr = np.zeros(n_genes + 1, np.int32)
     for gene in range(n_genes):
-        first[gene] = last = indptr[gene] + np.searchsorted(indices[indptr[gene] : indptr[gene + 1]], start)
+        cells = indices[indptr[gene] : indptr[gene + 1]]
+        first[gene] = indptr[gene] + np.searchsorted(cells, start)
+        last = first[gene]
         while last < indptr[gene + 1] and indices[last] < stop:
             last += 1
         new_indptr[gene + 1] = new_indptr[gene] + last - first[gene]
@@ -38,5 +46,6 @@ def _gather(
     for gene in range(n_genes):
         for entry in range(new_indptr[gene], new_indptr[gene + 1]):
             source = first[gene] + entry - new_indptr[gene]
-            new_data[entry], new_indices[entry] = data[source], indices[source] - start
+            new_data[entry] = data[source]
+            new_indices[entry] = indices[source] - start
     return new_data, new_indices, new_indptr

@@ -3,17 +3,19 @@
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import dask
 import dask.array as da
 import numpy as np
+from dask.delayed import Delayed
 from scipy import sparse
 
-from ._blocks import Counts, Summary, T, dense_slices, even_slices, merge, pick_entries
-from ._checks import rounded_up
+from ._blocks import dense_slices, even_slices
+from ._checks import Converter, Piece
+from ._csr import pick_entries, rounded_up
+from ._interface import Counts, PerCell, Result, Summary, merge, rows_of
 
-_FAN_IN = 8  # summaries merged in one task
+_FAN_IN = 8  # summaries merged in one task; more would hold more in a worker's memory, and fewer make more tasks
 _ROWS_AFTER_RECHUNK = 10_000  # joining the columns of taller chunks would build huge blocks
 _RECHUNKING = "tasks"  # a cluster would otherwise choose its peer-to-peer method, which fails on sparse chunks
 
@@ -23,72 +25,95 @@ class DaskCounts(Counts):
 
     lazy = True
 
-    def __init__(self, matrix: Any, convert: Callable[..., sparse.csr_array]) -> None:
+    def __init__(self, matrix: da.Array, convert: Converter) -> None:
         if np.isnan(matrix.shape).any():
             matrix = matrix.copy().compute_chunk_sizes()
         if matrix.numblocks[1] > 1:
-            matrix = matrix.rechunk((min(matrix.chunksize[0], _ROWS_AFTER_RECHUNK), -1), method=_RECHUNKING)
+            height = min(matrix.chunksize[0], _ROWS_AFTER_RECHUNK)
+            matrix = matrix.rechunk((height, -1), method=_RECHUNKING)
         if 0 in matrix.chunks[0]:
-            matrix = matrix.rechunk((tuple(size for size in matrix.chunks[0] if size), -1), method=_RECHUNKING)
-        self.shape, self._matrix, self._convert = matrix.shape, matrix, convert
-        self._rows = [slice(start, stop) for start, stop in pairwise(np.cumsum((0, *matrix.chunks[0])).tolist())]
+            heights = tuple(height for height in matrix.chunks[0] if height)
+            matrix = matrix.rechunk((heights, -1), method=_RECHUNKING)
+        self.shape = matrix.shape
+        self._matrix = matrix
+        self._convert = convert
+        cuts = np.cumsum((0, *matrix.chunks[0])).tolist()
+        self._slices = [slice(start, stop) for start, stop in pairwise(cuts)]
 
     def reduce(
-        self, summarise: Callable[..., Summary], *per_cell: Any, enlarge: float = 1, on_block: Any = None
+        self,
+        summarise: Callable[..., Summary],
+        *per_cell: PerCell,
+        enlarge: float = 1,
+        on_block: Callable[[], object] | None = None,
     ) -> Summary:
         parts = self._tasks(lambda block, *rows: summarise(rounded_up(block), *rows), per_cell)
         while len(parts) > 1:
             parts = [dask.delayed(merge)(parts[group]) for group in even_slices(len(parts), _FAN_IN)]
         return parts[0].compute()
 
-    def sparse_layer(self, values: Callable[..., np.ndarray], *per_cell: Any, dtype: type = np.float32) -> Any:
+    def sparse_layer(self, values: Callable[..., np.ndarray], *per_cell: PerCell, dtype: type = np.float32) -> da.Array:
         return self._map(partial(_sparse_chunk, values, dtype), per_cell, sparse.csr_matrix((0, 0), dtype=dtype))
 
-    def dense_layer(self, values: Callable[..., np.ndarray], *per_cell: Any) -> Any:
+    def dense_layer(self, values: Callable[..., np.ndarray], *per_cell: PerCell) -> da.Array:
         return self._map(partial(_dense_chunk, values), per_cell, np.empty((0, 0), np.float32))
 
-    def on_rows(self, function: Callable[[sparse.csr_array], T], rows: np.ndarray, columns: Any = None) -> T:
+    def on_rows(
+        self, function: Callable[[sparse.csr_array], Result], rows: np.ndarray, columns: np.ndarray | None = None
+    ) -> Result:
         chosen = np.zeros(self.shape[0], dtype=bool)
         chosen[rows] = True
-        tasks = zip(self._tasks(partial(pick_entries, columns=columns), (chosen,)), self._rows, strict=True)
-        parts = [task for task, span in tasks if chosen[span].any()]
-        return dask.delayed(function)(dask.delayed(sparse.vstack)(parts, format="csr")).compute()
+        tasks = self._tasks(partial(pick_entries, columns=columns), (chosen,))
+        parts = [task for task, span in zip(tasks, self._slices, strict=True) if chosen[span].any()]
+        block = dask.delayed(sparse.vstack)(parts, format="csr")
+        return dask.delayed(function)(block).compute()
 
-    def _tasks(self, function: Callable[..., Any], per_cell: tuple[Any, ...]) -> list[Any]:
-        return list(self._map(function, per_cell, np.empty((0, 0), object)).to_delayed(optimize_graph=False).ravel())
+    def _tasks(self, function: Callable[..., object], per_cell: tuple[PerCell, ...]) -> list[Delayed]:
+        """Return the result of `function` for each chunk, still to be computed."""
+        results = self._map(function, per_cell, np.empty((0, 0), object))
+        return list(results.to_delayed(optimize_graph=False).ravel())
 
-    def _map(self, function: Callable[..., Any], per_cell: tuple[Any, ...], meta: Any) -> Any:
+    def _map(self, function: Callable[..., object], per_cell: tuple[PerCell, ...], meta: Piece) -> da.Array:
         """Apply `function` in one blockwise layer, from which Dask can pick a chunk without walking the others."""
-        arguments = np.empty((len(self._rows), 1), dtype=object)
-        for i, rows in enumerate(self._rows):
-            arguments[i, 0] = _Box((rows.start, [values[rows] for values in per_cell]))
+        by_chunk = np.empty((len(self._slices), 1), dtype=object)
+        for i, rows in enumerate(self._slices):
+            by_chunk[i, 0] = _ChunkArguments(rows.start, rows_of(per_cell, rows))
+        arguments = da.from_array(by_chunk, chunks=1, name=False)
         # One node of the graph holds the function, so that the gene tables inside it travel once.
-        shared = dask.delayed(_Box((self._convert, function)), traverse=False, pure=False)
-        boxes = da.from_array(arguments, chunks=1, name=False)
-        return da.map_blocks(_call, self._matrix, boxes, shared, chunks=self._matrix.chunks, meta=meta)
+        work = dask.delayed(_Work(self._convert, function), traverse=False, pure=False)
+        return da.map_blocks(_call, self._matrix, arguments, work, chunks=self._matrix.chunks, meta=meta)
 
 
-class _Box:
-    """Holds a value in the graph, so that Dask neither inspects nor calls it."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def _call(chunk: Any, arguments: np.ndarray, functions: _Box) -> Any:
-    (first_row, per_cell), (convert, function) = arguments[0, 0].value, functions.value
-    return function(convert(chunk, first_row), *per_cell)
+# These two are plain classes, since Dask looks inside tuples and data classes, and calls the functions that it finds.
+class _Work:
+    def __init__(self, convert: Converter, function: Callable[..., object]) -> None:
+        self.convert = convert
+        self.function = function
 
 
-def _sparse_chunk(values: Callable[..., np.ndarray], dtype: type, block: sparse.csr_array, *per_cell: Any) -> Any:
+class _ChunkArguments:
+    def __init__(self, first_row: int, per_cell: list[object]) -> None:
+        self.first_row = first_row
+        self.per_cell = per_cell
+
+
+def _call(chunk: Piece, arguments_chunk: np.ndarray, work: _Work) -> object:
+    arguments: _ChunkArguments = arguments_chunk[0, 0]
+    block = work.convert(chunk, arguments.first_row)
+    return work.function(block, *arguments.per_cell)
+
+
+def _sparse_chunk(
+    values: Callable[..., np.ndarray], dtype: type, block: sparse.csr_array, *per_cell: PerCell
+) -> sparse.csr_matrix:
     data: np.ndarray = values(block, *per_cell).astype(dtype)
     chunk = sparse.csr_matrix((data, block.indices.copy(), block.indptr.copy()), shape=block.shape)
     chunk.eliminate_zeros()
     return chunk
 
 
-def _dense_chunk(values: Callable[..., np.ndarray], block: sparse.csr_array, *per_cell: Any) -> np.ndarray:
+def _dense_chunk(values: Callable[..., np.ndarray], block: sparse.csr_array, *per_cell: PerCell) -> np.ndarray:
     chunk = np.empty(block.shape, dtype=np.float32)
     for rows in dense_slices(block.shape):
-        chunk[rows] = values(block[rows], *(column[rows] for column in per_cell))
+        chunk[rows] = values(block[rows], *rows_of(per_cell, rows))
     return chunk

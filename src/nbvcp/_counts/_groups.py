@@ -4,7 +4,8 @@ import numba
 import numpy as np
 from scipy import sparse
 
-from ._blocks import COARSE, Summary
+from .._math._clusters import membership
+from ._interface import COARSE, Summary
 from ._statistics import Histogram, Statistics
 
 
@@ -12,17 +13,17 @@ def sums_by(
     statistics: Statistics, group: np.ndarray, row: np.ndarray | None = None, n_rows: int = 1
 ) -> tuple[Histogram, sparse.csr_array]:
     """Return a histogram for each group, and the genes' molecules in each `row`. Cells numbered -1 are left out."""
-    pairs, n_groups = PairIndex(statistics.histogram, len(statistics.mask)), int(group.max()) + 1
-
-    def members(numbers: np.ndarray, n: int) -> sparse.csr_array:
-        cells = np.flatnonzero(numbers >= 0).astype(np.int32)
-        return sparse.csr_array((np.ones(len(cells)), (numbers[cells].astype(np.int32), cells)), (n, len(numbers)))
+    pairs = PairIndex(statistics.histogram, len(statistics.mask))
+    n_groups = int(group.max()) + 1
+    if row is None:
+        row = np.full_like(group, -1)
 
     def tally(block: sparse.csr_array, group: np.ndarray, row: np.ndarray) -> Summary:
-        sums = {"cells": members(group, n_groups) @ pairs.indicators(block), "molecules": members(row, n_rows) @ block}
-        return Summary({}, sums)
+        cells = membership(group, n_groups=n_groups) @ pairs.indicators(block)
+        molecules = membership(row, n_groups=n_rows) @ block
+        return Summary({}, {"cells": cells, "molecules": molecules})
 
-    sums = statistics.reduce(tally, group, np.full_like(group, -1) if row is None else row, enlarge=COARSE).sums
+    sums = statistics.reduce(tally, group, row, enlarge=COARSE).sums
     return pairs.histogram(sums["cells"]), sums["molecules"]
 
 
@@ -30,8 +31,9 @@ class PairIndex:
     """Numbers the (gene, count) pairs of a histogram, so that a sum over a cell's counts is a sparse product."""
 
     def __init__(self, histogram: Histogram, n_genes: int) -> None:
-        self.gene, self.value = histogram.gene, histogram.value
-        self._first = np.searchsorted(self.gene, np.arange(n_genes + 1))
+        self.gene = histogram.gene
+        self.value = histogram.value
+        self._first = np.searchsorted(self.gene, np.arange(n_genes + 1))  # the number of each gene's first pair
 
     def indicators(self, block: sparse.csr_array) -> sparse.csr_array:
         """Return the cells × pairs matrix of ones. Every pair of the block must be in the histogram."""
@@ -48,7 +50,8 @@ class PairIndex:
 @numba.njit(nogil=True, cache=True)
 def _find_pairs(data: np.ndarray, genes: np.ndarray, first: np.ndarray, values: np.ndarray, pairs: np.ndarray) -> None:
     for entry in range(len(data)):
-        gene, count = genes[entry], data[entry]
+        gene = genes[entry]
+        count = data[entry]
         # A gene's values ascend from 1 with few gaps, so this is nearly always the place.
         pair = min(first[gene] + count, first[gene + 1]) - 1
         while values[pair] > count:

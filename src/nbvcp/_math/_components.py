@@ -1,4 +1,4 @@
-"""Principal components of a sample of cells."""
+"""Principal components of a subsample of cells."""
 
 import numpy as np
 from scipy import sparse
@@ -9,8 +9,10 @@ _GENES = 2000  # as in Scanpy's tutorials
 def principal_components(values: sparse.csr_array, n_components: int, seed: int = 0) -> np.ndarray:
     """Return the cells' scores on the leading components of the genes that vary most, centred and unscaled."""
     variance = (values * values).mean(0) - values.mean(0) ** 2
-    dense = values[:, np.sort(np.argsort(-variance, kind="stable")[:_GENES])].toarray()
-    return leading_components(dense - dense.mean(0), min(n_components, *dense.shape), seed)[0]
+    most_variable = np.argsort(-variance, kind="stable")[:_GENES]
+    dense = values[:, np.sort(most_variable)].toarray()
+    scores, _ = leading_components(dense - dense.mean(0), min(n_components, *dense.shape), seed)
+    return scores
 
 
 def leading_components(centred: np.ndarray, n: int, seed: int, iterations: int = 4) -> tuple[np.ndarray, np.ndarray]:
@@ -23,5 +25,7 @@ def leading_components(centred: np.ndarray, n: int, seed: int, iterations: int =
 
 def explained_by_depth(scores: np.ndarray, totals: np.ndarray) -> np.ndarray:
     """Return the squared correlation of each column with the log total."""
-    depth = np.log(totals) - np.log(totals).mean()
-    return (depth @ scores) ** 2 / np.maximum((depth @ depth) * len(depth) * scores.var(0, dtype=float), 1e-12)
+    log_total = np.log(totals)
+    centred = log_total - log_total.mean()
+    sums_of_squares = (centred @ centred) * len(centred) * scores.var(0, dtype=float)
+    return (centred @ scores) ** 2 / np.maximum(sums_of_squares, 1e-12)  # 0 where either is constant

@@ -1,11 +1,19 @@
 """The distribution of a count given all parameters, in the one form that covers every model."""
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy import stats
 from scipy.special import expit, gammaln, logit
+from scipy.stats.distributions import rv_frozen
+
+from .._base._types import Array, ArrayT
+
+_LOGIT_NORMAL_NODES = 15  # of the Gauss-Hermite rule; @LN@
+_LOCATION_STEPS = 10  # @LS@
+_LEAST_BETA_SIZE = 0.1  # a + b; the widest deviation that a probability can have would make it 0
 
 
 class CountDistribution(NamedTuple):
@@ -26,11 +34,13 @@ class CountDistribution(NamedTuple):
     @property
     def kurtosis(self) -> np.ndarray:
         """The fourth moment of the Pearson residual."""
-        theta, gate = self.theta, self.gate
-        second = self.r * theta * (1 + theta)
+        r, theta, gate = self
+        # The negative binomial's central moments.
+        second = r * theta * (1 + theta)
         third = second * (1 + 2 * theta)
         fourth = second * (1 + 6 * theta * (1 + theta)) + 3 * second**2
-        shift = gate * self.r * theta
+        # Its fourth moment about the overall mean, which the gate has shifted down.
+        shift = gate * r * theta
         expressed = fourth + 4 * shift * third + 6 * shift**2 * second + shift**4
         return (gate * self.mean**4 + (1 - gate) * expressed) / self.variance**2
 
@@ -41,9 +51,10 @@ class CountDistribution(NamedTuple):
     def small_count_probabilities(self, n: int) -> list[np.ndarray]:
         """Return the probabilities of the counts 0 to n - 1."""
         probability = (1 - self.gate) * (1 + self.theta) ** -self.r
-        probabilities, ratio = [self.gate + probability], self.theta / (1 + self.theta)
+        probabilities = [self.gate + probability]
+        p = self.theta / (1 + self.theta)
         for count in range(1, n):
-            probability = probability * ratio * ((self.r + count - 1) / count)
+            probability = probability * p * ((self.r + count - 1) / count)
             probabilities.append(probability)
         return probabilities
 
@@ -54,25 +65,28 @@ class CountDistribution(NamedTuple):
         return np.where(counts > 0, 1, 1 - self.gate / self.zero_probability)
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
-        counts = rng.poisson(rng.gamma(*np.broadcast_arrays(self.r, self.theta)))
-        return counts * (rng.random(counts.shape) >= self.gate)
+        rates = rng.gamma(*np.broadcast_arrays(self.r, self.theta))
+        counts = rng.poisson(rates)
+        counts[rng.random(counts.shape) < self.gate] = 0
+        return counts
 
 
-def log_zero_probability(exposure: Any, gate: Any, xp: Any) -> Any:
+def log_zero_probability(exposure: ArrayT, gate: Array, xp: ModuleType) -> ArrayT:
     """Return log P(0), given `exposure` = r log(1 + θ). `xp` is NumPy or its JAX counterpart."""
     with np.errstate(divide="ignore"):
         return xp.log(gate + (1 - gate) * xp.exp(-exposure))
 
 
 def log_coefficient(count: np.ndarray, r: np.ndarray) -> np.ndarray:
-    """Return the log of the negative binomial coefficient."""
+    """Return the log of the negative binomial coefficient, Γ(count + r) / (Γ(r) count!)."""
     return gammaln(count + r) - gammaln(r) - gammaln(count + 1)
 
 
 def logit_normal_moments(location: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and standard deviation of a probability whose logit is normal."""
-    nodes, weights = hermegauss(15)
-    values, weights = expit(location + np.outer(nodes, scale)), weights / weights.sum()
+    nodes, weights = hermegauss(_LOGIT_NORMAL_NODES)
+    weights = weights / weights.sum()
+    values = expit(location + np.outer(nodes, scale))
     mean = weights @ values
     return mean, np.sqrt(weights @ (values - mean) ** 2)
 
@@ -80,12 +94,13 @@ def logit_normal_moments(location: np.ndarray, scale: np.ndarray) -> tuple[np.nd
 def logit_normal_location(mean: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Return the location of the logit-normal distribution with this mean, by fixed-point iteration."""
     location = logit(mean)
-    for _ in range(10):
-        location = location + logit(mean) - logit(logit_normal_moments(location, scale)[0])
+    for _ in range(_LOCATION_STEPS):
+        reached, _ = logit_normal_moments(location, scale)
+        location = location + logit(mean) - logit(reached)
     return location
 
 
-def beta_with(mean: float, sd: float) -> Any:
+def beta_with(mean: float, sd: float) -> rv_frozen:
     """Return SciPy's Beta distribution with this mean, and this deviation or as near as it can have."""
-    size = max(mean * (1 - mean) / sd**2 - 1, 0.1)
+    size = max(mean * (1 - mean) / sd**2 - 1, _LEAST_BETA_SIZE)
     return stats.beta(mean * size, (1 - mean) * size)

@@ -16,7 +16,7 @@ _LOG_2 = f32(np.log(2))
 _LARGEST_EXPONENT = f32(40)  # products of two such values, or of their inverses, still fit in a float32
 _MANTISSA_BITS = 23
 _BITS_OF_ONE = 127 << _MANTISSA_BITS
-_BITS_OF_ROOT_HALF = 0x3F3504F3
+_BITS_OF_ROOT_HALF = 0x3F3504F3  # of √½, so that the mantissa m lies between √½ and √2
 
 
 @_inlined
@@ -27,7 +27,8 @@ def exp(x: np.float32) -> np.float32:
     y = x - n * _LOG_2
     series = f32(1 / 24) + y * (f32(1 / 120) + y * f32(1 / 720))
     series = f32(1) + y * (f32(1) + y * (f32(1 / 2) + y * (f32(1 / 6) + y * series)))
-    return series * np.int32((np.int32(n) << _MANTISSA_BITS) + _BITS_OF_ONE).view(np.float32)
+    power_of_two = np.int32((np.int32(n) << _MANTISSA_BITS) + _BITS_OF_ONE).view(np.float32)
+    return series * power_of_two
 
 
 @_inlined
@@ -38,7 +39,8 @@ def log(x: np.float32) -> np.float32:
     m = np.int32(bits - (n << _MANTISSA_BITS)).view(np.float32)
     y = (m - f32(1)) / (m + f32(1))
     square = y * y
-    return f32(n) * _LOG_2 + y * (f32(2) + square * (f32(2 / 3) + square * (f32(2 / 5) + square * f32(2 / 7))))
+    series = f32(2) + square * (f32(2 / 3) + square * (f32(2 / 5) + square * f32(2 / 7)))
+    return f32(n) * _LOG_2 + y * series
 
 
 @_inlined

@@ -6,6 +6,7 @@ import numba
 import numpy as np
 
 _DISTANCES_AT_ONCE = 2**17  # which stay in the cache
+_LEAST_POINTS_AT_ONCE = 64  # a thinner matrix product would spend its time reading the other side
 
 
 class Neighbours(NamedTuple):
@@ -23,11 +24,12 @@ def nearest(points: np.ndarray, among: np.ndarray, k: int) -> Neighbours:
     # |a - b|² = |a|² + (a, 1) · (-2 b, |b|²), and the first term does not change the order.
     left = np.column_stack([points, np.ones(len(points))]).astype(np.float32)
     right = np.vstack([-2 * among.T, np.vecdot(among, among)]).astype(np.float32)
-    step = max(_DISTANCES_AT_ONCE // len(among), 64)
+    step = max(_DISTANCES_AT_ONCE // len(among), _LEAST_POINTS_AT_ONCE)
     for first in range(0, len(points), step):
         rows = slice(first, first + step)
         _smallest(left[rows] @ right, indices[rows], scores[rows])
-    return Neighbours(indices, np.maximum(scores + np.vecdot(points, points)[:, None], 0))
+    squared_distance = scores + np.vecdot(points, points)[:, None]
+    return Neighbours(indices, np.maximum(squared_distance, 0))  # rounding can make it negative
 
 
 def nearest_others(points: np.ndarray, k: int) -> Neighbours:
@@ -40,20 +42,9 @@ def nearest_others(points: np.ndarray, k: int) -> Neighbours:
 def _smallest(values: np.ndarray, indices: np.ndarray, smallest: np.ndarray) -> None:
     """Fill in each row's smallest values in order, by insertion."""
     k = indices.shape[1]
-    lowest = np.empty((k // 22 + 1) * 64, np.float32)  # about three times k, in whole vectors
+    minima = np.empty((k // 22 + 1) * 64, np.float32)  # about three times k, in whole vectors of 64
     for row in range(len(values)):
-        # The k-th lowest of the minima of interleaved parts bounds the answer, so few values are ever inserted.
-        lowest[:] = np.inf
-        for first in range(0, values.shape[1], len(lowest)):
-            part = values[row, first : first + len(lowest)]
-            for i in range(len(part)):
-                lowest[i] = part[i] if part[i] < lowest[i] else lowest[i]
-        bound = np.float32(np.inf)
-        for i in range(len(lowest)):
-            at_most = np.int32(0)
-            for j in range(len(lowest)):
-                at_most += np.int32(lowest[j] <= lowest[i])
-            bound = min(bound, lowest[i]) if at_most >= k else bound
+        bound = _bound_on_smallest(values[row], k, minima)  # so that few values are ever inserted
         smallest[row] = np.inf
         for column in range(values.shape[1]):
             value = values[row, column]
@@ -65,3 +56,23 @@ def _smallest(values: np.ndarray, indices: np.ndarray, smallest: np.ndarray) -> 
                     place -= 1
                 smallest[row, place] = value
                 indices[row, place] = column
+
+
+@numba.njit(inline="always")
+def _bound_on_smallest(values: np.ndarray, k: int, minima: np.ndarray) -> np.float32:
+    """Return a number that at least `k` values do not exceed: the k-th lowest of the minima of interleaved parts.
+
+    `minima` is scratch space. These loops do more comparisons than a sort would, but are vectorised.
+    """
+    minima[:] = np.inf
+    for first in range(0, len(values), len(minima)):
+        part = values[first : first + len(minima)]
+        for i in range(len(part)):
+            minima[i] = part[i] if part[i] < minima[i] else minima[i]
+    bound = np.float32(np.inf)
+    for i in range(len(minima)):
+        rank = np.int32(0)
+        for j in range(len(minima)):
+            rank += np.int32(minima[j] <= minima[i])
+        bound = min(bound, minima[i]) if rank >= k else bound
+    return bound

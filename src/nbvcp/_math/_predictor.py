@@ -8,12 +8,12 @@ import numpy as np
 
 
 def cell_terms(factors: np.ndarray, log_size: np.ndarray | float) -> np.ndarray:
-    """Return the cells' side."""
+    """Return a row for each cell: its log size, 1, and its factors."""
     return after(log_size, after(1, factors))
 
 
 def gene_terms(coefficients: np.ndarray) -> np.ndarray:
-    """Return the genes' side."""
+    """Return a row for each gene: 1, its intercept, and its loadings."""
     return after(1, coefficients)
 
 

@@ -23,22 +23,30 @@ def looks_normalised(cells: sparse.csr_array) -> bool:
 def _have_one_total(rows: list[np.ndarray]) -> bool:
     if len({len(row) for row in rows}) == 1:  # cells that are this alike may have one total by nature
         return False
-    totals = np.array([(row.sum(), np.expm1(np.minimum(row, _LARGEST_LOG)).sum()) for row in rows])
-    equal = np.ptp(totals, axis=0) < _ROUNDING * totals.mean(0)
-    return bool(equal[0] or (equal[1] and max(map(np.max, rows)) < _LARGEST_LOG))
+    if _all_equal([row.sum() for row in rows]):
+        return True
+    could_be_logs = max(row.max() for row in rows) < _LARGEST_LOG
+    return could_be_logs and _all_equal([np.expm1(row).sum() for row in rows])
+
+
+def _all_equal(totals: list[float]) -> bool:
+    return bool(np.ptp(totals) < _ROUNDING * np.mean(totals))
 
 
 def _are_logs(rows: list[np.ndarray]) -> bool:
+    """Let the cells vote that have at least two different values."""
+    votes = [_is_log_of_counts(row) for row in rows if row.min() != row.max()]
+    return votes.count(True) > len(votes) / 2
+
+
+def _is_log_of_counts(row: np.ndarray) -> bool:
     """Look for a lowest value that many of a cell's genes share, and ever shorter steps from zero."""
-    votes: list[bool] = []
-    for row in rows:
-        levels, repeats = np.unique(row, return_counts=True)
-        if len(levels) > 1:
-            steps = np.diff(levels[:_LOWEST_LEVELS], prepend=0)
-            shrinking = (steps[1:] < _LEAST_SHRINKING * steps[:-1]).all()
-            repeated = repeats[0] > max(_LEAST_ONES * len(row), 1)
-            votes.append(bool(shrinking and repeated and levels[0] % 1))
-    return 2 * sum(votes) > len(votes)
+    levels, repeats = np.unique(row, return_counts=True)
+    steps = np.diff(levels[:_LOWEST_LEVELS], prepend=0)
+    shrinking = (steps[1:] < _LEAST_SHRINKING * steps[:-1]).all()
+    lowest_is_shared = repeats[0] > max(_LEAST_ONES * len(row), 1)
+    lowest_is_fraction = levels[0] % 1 != 0
+    return bool(shrinking and lowest_is_shared and lowest_is_fraction)
 
 
 def is_scaled(cells: sparse.csr_array, original: sparse.csr_array) -> bool:
@@ -47,7 +55,7 @@ def is_scaled(cells: sparse.csr_array, original: sparse.csr_array) -> bool:
         return False
     unclipped = cells.data < cells.data.max(initial=0)
     genes = cells.indices[unclipped]
-    factors = (cells.data / original.data)[unclipped]
+    multiples = (cells.data / original.data)[unclipped]
     of_gene = np.zeros(cells.shape[1])
-    of_gene[genes] = factors  # any one of each gene's
-    return np.allclose(factors, of_gene[genes], rtol=_ROUNDING, atol=0)
+    of_gene[genes] = multiples  # any one of each gene's
+    return np.allclose(multiples, of_gene[genes], rtol=_ROUNDING, atol=0)

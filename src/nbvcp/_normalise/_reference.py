@@ -4,7 +4,11 @@ import numpy as np
 
 from .._base import _messages as messages
 
-_DROPLET = 100  # UMIs that an empty droplet may hold; more in deep data, and fewer in shallow data
+# The floor is the UMIs that an empty droplet may hold. That is more in deep data and fewer in shallow data, so it is kept
+# between two fractions of a typical cell's total.
+_DROPLET = 100
+_TYPICAL_OVER_LOWEST_FLOOR = 50
+_TYPICAL_OVER_HIGHEST_FLOOR = 10
 _NEARLY_EMPTY = 30  # UMIs, fewer than anyone keeps as a cell beside much deeper ones
 UNBIASED_RATIO = 2  # `log1p` is unbiased for cells with at least the reference over this
 NOTABLE_SHARE = 0.05  # of cells; twice what the default reference can leave short
@@ -16,35 +20,49 @@ def depth_floor(totals: np.ndarray) -> float:
     """Return the total below which a barcode is taken to be near-empty and has no say in scales or references."""
     ordered = np.sort(totals[totals > 0]).astype(float)
     ordered = np.minimum(ordered, np.median(ordered[-_DEEPEST_CELLS:]))
-    # The cell that holds the median molecule is a real one, however many barcodes there are.
-    molecules = np.cumsum(ordered)
-    typical = ordered[np.searchsorted(molecules, molecules[-1] / 2)]
-    floor = max(1, np.floor(np.clip(_DROPLET, typical / 50, typical / 10)))
-    # Filtering leaves no rows that are nearly empty, and then even the shallowest are cells.
+    typical = _total_at_median_molecule(ordered)
+    floor = np.clip(_DROPLET, typical / _TYPICAL_OVER_LOWEST_FLOOR, typical / _TYPICAL_OVER_HIGHEST_FLOOR)
+    floor = max(1, np.floor(floor))
     below = ordered[ordered < floor]
-    crowded = 2 * len(below) > len(ordered) and np.median(below) < _DROPLET
-    return float(floor) if not len(below) or crowded or np.percentile(below, 10) < _NEARLY_EMPTY else 1.0
+    if len(below) and _are_shallow_cells(below, len(ordered)):
+        return 1.0
+    return float(floor)
+
+
+def _total_at_median_molecule(ordered: np.ndarray) -> float:
+    """Return a total that half of all molecules are in deeper cells than, which barcodes hardly affect."""
+    molecules = np.cumsum(ordered)
+    return ordered[np.searchsorted(molecules, molecules[-1] / 2)]
+
+
+def _are_shallow_cells(below: np.ndarray, n_rows: int) -> bool:
+    """Tell whether the rows under the floor are cells. Barcodes are a crowd, or a tenth of them are nearly empty."""
+    crowded = len(below) > n_rows / 2 and np.median(below) < _DROPLET
+    some_nearly_empty = np.percentile(below, 10) < _NEARLY_EMPTY
+    return not crowded and not some_nearly_empty
 
 
 def default_reference_depth(totals: np.ndarray) -> float:
     """Return a depth that 90% of cells reach, and of which 98% have the two thirds that keep them unbiased."""
-    lowest, low = np.percentile(totals[totals >= depth_floor(totals)], [2, 10])
-    return float(np.round(min(low, 1.5 * lowest)))
+    second, tenth = np.percentile(totals[totals >= depth_floor(totals)], [2, 10])
+    return float(np.round(min(tenth, 1.5 * second)))
 
 
 def review_reference(totals: np.ndarray, reference: float) -> str:
     """Warn of a reference that many cells fall far short of, and return what the log should say of it."""
-    real = totals[totals >= depth_floor(totals)]
-    if (short := np.mean(real * UNBIASED_RATIO < reference)) > NOTABLE_SHARE:
+    above_floor = totals[totals >= depth_floor(totals)]
+    short = np.mean(above_floor * UNBIASED_RATIO < reference)
+    if short > NOTABLE_SHARE:
         messages.warn(
             f"{short:.0%} of the cells have under half the reference depth of {reference:,.0f} UMIs, so their log "
             f"counts come out too low and make false markers. `reference_depth={default_reference_depth(totals):.0f}` "
             "would serve these cells; for a projection, give it to the reference's fit."
         )
     text = f"log counts at {reference:,.0f} UMIs"
-    if reference * FAR_BELOW >= np.median(real):
+    median = np.median(above_floor)
+    if reference * FAR_BELOW >= median:
         return text
     return (
-        f"{text} (far below the median of {np.median(real):,.0f}, which blurs close cell types: cluster on the "
+        f"{text} (far below the median of {median:,.0f}, which blurs close cell types: cluster on the "
         "embedding from `nv.tl.nbvcp(adata, n_factors=30)`)"
     )

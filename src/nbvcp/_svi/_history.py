@@ -21,6 +21,7 @@ class History:
         return len(self.losses) >= self.options.max_steps
 
     def record(self, loss: float) -> None:
+        """Count one step."""
         if not np.isfinite(loss):
             raise FloatingPointError(f"The loss is not finite at step {len(self.losses) + 1}; check the priors.")
         self.losses.append(loss)

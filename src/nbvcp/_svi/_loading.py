@@ -13,6 +13,7 @@ _forked_from_jax = False
 
 
 def _note_fork() -> None:
+    """Run in each forked child."""
     global _forked_from_jax
     # Only a private module tells whether JAX has started its threads, without starting them.
     bridge = sys.modules.get("jax._src.xla_bridge")

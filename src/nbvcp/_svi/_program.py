@@ -1,22 +1,41 @@
 """What a model hands to the optimiser."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
 
 import jax
 from numpyro import handlers
 from numpyro.infer import ELBO
+from numpyro.primitives import Message
 
-Params: TypeAlias = dict[str, Any]
+from .._base._types import Array
+
+# The guide's parameters by name: NumPy arrays outside a compiled step, and JAX's inside.
+Params: TypeAlias = dict[str, Array]
 
 
-class Program(NamedTuple):
-    """A model's mathematics. Each part takes a `data` tuple, whose `start` holds the guide's first parameters."""
+class Inputs(Protocol):
+    """A model's named tuple of statistics and hyperparameters."""
 
-    model: Callable[[Any], None]
-    guide: Callable[[Any], None]
-    elbo: Callable[[Callable[[Any], None], Callable[[Any], None], Any], jax.Array]  # (model, guide, data)
-    natural_gradient: Callable[[Params, Params, Any], Params]  # (gradient, params, data)
+    @property
+    def start(self) -> Params:
+        """The guide's first parameters."""
+
+    @property
+    def _replace(self) -> Callable[..., Self]: ...
+
+
+InputsT = TypeVar("InputsT", bound=Inputs)
+NumPyroFunction: TypeAlias = Callable[[InputsT], None]  # a model or a guide
+
+
+class Program(NamedTuple, Generic[InputsT]):
+    """A model's mathematics."""
+
+    model: NumPyroFunction[InputsT]
+    guide: NumPyroFunction[InputsT]
+    elbo: Callable[[NumPyroFunction[InputsT], NumPyroFunction[InputsT], InputsT], jax.Array]  # (model, guide, inputs)
+    natural_gradient: Callable[[Params, Params, InputsT], Params]  # (gradient, params, inputs)
     brief: bool = False  # whether all of a fit's steps take far less time than compiling one
 
 
@@ -27,13 +46,22 @@ class QuadratureELBO(ELBO):
         super().__init__()
         self.program = program
 
-    def loss(self, rng_key: Any, param_map: Params, model: Any, guide: Any, data: Any) -> jax.Array:
-        return -self.program.elbo(model, handlers.substitute(guide, param_map), data)
+    def loss(
+        self,
+        rng_key: jax.Array | None,
+        param_map: Params,
+        model: NumPyroFunction,
+        guide: NumPyroFunction,
+        inputs: Inputs,
+    ) -> jax.Array:
+        return -self.program.elbo(model, handlers.substitute(guide, param_map), inputs)
 
 
-def at_means(function: Any = None) -> Any:
+def at_means(function: NumPyroFunction | None = None) -> handlers.substitute:
     """Run a NumPyro program with each latent site at its mean, since sampling is slow to compile."""
-    return handlers.substitute(
-        function,
-        substitute_fn=lambda site: site["fn"].mean if site["type"] == "sample" and site["value"] is None else None,
-    )
+    return handlers.substitute(function, substitute_fn=_mean_if_latent)
+
+
+def _mean_if_latent(site: Message) -> jax.Array | None:
+    is_latent = site["type"] == "sample" and site["value"] is None
+    return site["fn"].mean if is_latent else None

@@ -9,7 +9,7 @@ All elements of a site move together. That is valid if they meet in the likeliho
 """
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -19,65 +19,83 @@ from jax import Array
 from numpyro import handlers
 from numpyro.infer.util import log_density
 
-from ._program import at_means
+from ._program import InputsT, NumPyroFunction, at_means
 from ._special import digamma_minus_log, gammaln
 
 _WEIGHTS = np.array([1, 4, 1]) / 6
-_SMALLEST, _LARGEST = 1e-100, 1 - 1e-15  # values whose logs, and the gradients of those, are still finite
+# Between these, log x and log(1 - x) and their gradients are still finite.
+_SMALLEST = 1e-100
+_LARGEST = 1 - 1e-15
 
 
-def mean_field_elbo(model: Callable[[Any], None], guide: Callable[[Any], None], data: Any) -> Array:
+def mean_field_elbo(model: NumPyroFunction[InputsT], guide: NumPyroFunction[InputsT], inputs: InputsT) -> Array:
     """Average log p - log q over every combination of the sites' three values."""
-    sites = [site for site in handlers.trace(at_means(guide)).get_trace(data).values() if site["type"] == "sample"]
+    trace = handlers.trace(at_means(guide)).get_trace(inputs)
+    sites = {name: site["fn"] for name, site in trace.items() if site["type"] == "sample"}
+    unmasked = [getattr(distribution, "base_dist", distribution) for distribution in sites.values()]
+    points = [distribution.points() for distribution in unmasked]
 
-    points = [getattr(site["fn"], "base_dist", site["fn"]).points() for site in sites]  # without any mask
-
-    def density_of(program: Callable[[Any], None]) -> Callable[..., Array]:
-        names = [site["name"] for site in sites]
-        return lambda *values: log_density(program, (data,), {}, dict(zip(names, values, strict=True)))[0]
+    def density(function: NumPyroFunction[InputsT], *values: Array) -> Array:
+        total, _ = log_density(function, (inputs,), {}, dict(zip(sites, values, strict=True)))
+        return total
 
     # With one `vmap` for each site, a term is computed only for the values of the sites that it involves.
-    log_joint = density_of(model)
+    log_joint: Callable[..., Array] = partial(density, model)
     for mapped in sites:
-        log_joint = jax.vmap(log_joint, [0 if site is mapped else None for site in sites])
-    expected = log_joint(*points)
+        log_joint = jax.vmap(log_joint, [0 if name == mapped else None for name in sites])
+    expected_log_joint = log_joint(*points)
     for _ in sites:
-        expected = expected @ _WEIGHTS
-    return expected - jax.vmap(density_of(guide))(*points) @ _WEIGHTS
+        expected_log_joint = expected_log_joint @ _WEIGHTS
+    # The guide is a sum over the sites, so it needs no combinations.
+    expected_log_guide = jax.vmap(partial(density, guide))(*points) @ _WEIGHTS
+    return expected_log_joint - expected_log_guide
 
 
 class Gamma(dist.Gamma):
     """NumPyro's distribution, with its three values and a density that compiles and runs faster."""
 
-    def log_prob(self, value: Any) -> Array:
-        shape, rate = self.concentration, self.rate
+    def log_prob(self, value: Array) -> Array:
+        shape = self.concentration
+        rate = self.rate
         return (shape - 1) * jnp.log(value) - rate * value + shape * jnp.log(rate) - gammaln(shape)
 
     def points(self) -> Array:
         log_ratio = digamma_minus_log(self.concentration)  # of the geometric mean to the mean
         # In units of the mean. The outer values have the mean 1 + excess, and this product.
-        excess, log_product = -2 * jnp.expm1(2 * log_ratio / 3), 10 * log_ratio / 3
+        excess = -2 * jnp.expm1(2 * log_ratio / 3)
+        log_product = 10 * log_ratio / 3
         high = 1 + excess + jnp.sqrt(excess * (2 + excess) - jnp.expm1(log_product))
-        return self.mean * (jnp.stack([jnp.exp(log_product) / high, 1 - excess / 2, high]) + _SMALLEST)
+        low = jnp.exp(log_product) / high
+        middle = 1 - excess / 2
+        return self.mean * (jnp.stack([low, middle, high]) + _SMALLEST)
 
 
 class Beta(dist.Beta):
     """Likewise. NumPyro's own density takes seconds to compile."""
 
-    def log_prob(self, value: Any) -> Array:
-        a, b = self.concentration1, self.concentration0
+    def log_prob(self, value: Array) -> Array:
+        a = self.concentration1
+        b = self.concentration0
         of_a, of_b, of_sum = gammaln(jnp.stack([a, b, a + b]))
         return (a - 1) * jnp.log(value) + (b - 1) * jnp.log1p(-value) - of_a - of_b + of_sum
 
     def points(self) -> Array:
-        a, b = self.concentration1, self.concentration0
+        a = self.concentration1
+        b = self.concentration0
         shapes = jnp.stack([a, b, a + b])
-        means, log_ratios = shapes[:2] / shapes[2], digamma_minus_log(shapes)  # of x and 1 - x, and as for the Gamma
-        log_norm = jnp.log1p((means * jnp.expm1(2 * log_ratios[:2] / 3)).sum(0))
-        middle = means * jnp.exp(2 * log_ratios[:2] / 3 - log_norm)
+        # Arrays of two rows are for x and 1 - x. The log ratios are those of a Gamma with each shape.
+        means = shapes[:2] / shapes[2]
+        log_ratios = digamma_minus_log(shapes)
+        log_ratio_of_parts = log_ratios[:2]
+        log_ratio_of_sum = log_ratios[2]
+        log_norm = jnp.log1p((means * jnp.expm1(2 * log_ratio_of_parts / 3)).sum(0))
+        middle = means * jnp.exp(2 * log_ratio_of_parts / 3 - log_norm)
+
         # The outer values need geometric means g of x and h of 1 - x, so they solve x² - (1 + g² - h²) x + g² = 0.
-        log_outer = log_ratios[:2] + 3 * (log_norm - log_ratios[2])  # of g and h over the middle's x and 1 - x
-        g, gap = middle[0] * jnp.exp(log_outer[0]), -(middle * jnp.expm1(log_outer)).sum(0)  # 1 - g - h
+        log_outer = log_ratio_of_parts + 3 * (log_norm - log_ratio_of_sum)  # of g and h over the middle's x and 1 - x
+        g = middle[0] * jnp.exp(log_outer[0])
+        gap = -(middle * jnp.expm1(log_outer)).sum(0)  # 1 - g - h
         excess = gap * (1 - g - gap / 2)  # of the outer values' mean over g
         high = g + excess + jnp.sqrt(excess * (excess + 2 * g))
-        return jnp.clip(jnp.stack([g**2 / high, middle[0], high]), _SMALLEST, _LARGEST)
+        low = g**2 / high
+        return jnp.clip(jnp.stack([low, middle[0], high]), _SMALLEST, _LARGEST)

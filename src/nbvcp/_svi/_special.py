@@ -4,13 +4,21 @@ Most of a step is spent in these and their derivatives, which run up to 15 times
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-_SHIFT = 8  # from here on, the series below is good to 1e-13
-_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
+_SHIFT = 8  # Γ(x) is found from Γ(x + 8), where the series below is good to 1e-13
+_SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)  # B[2k] / (2k (2k - 1)), from k = 1
+
+
+class _Rising(NamedTuple):
+    """The rising factorial Γ(x + shift) / Γ(x), and its first two derivatives."""
+
+    product: jax.Array
+    slope: jax.Array
+    curvature: jax.Array
 
 
 @jax.custom_jvp
@@ -18,33 +26,36 @@ _SERIES = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188, -691 / 360360)
 def gammaln(x: jax.Array) -> jax.Array:
     """Return log Γ(x)."""
     y = x + _SHIFT
-    return (y - 0.5) * jnp.log(y) - y + math.log(2 * math.pi) / 2 + _series(1 / y, 0) - jnp.log(_rising(x)[0])
+    stirling = (y - 0.5) * jnp.log(y) - y + math.log(2 * math.pi) / 2 + _series(1 / y, 0)
+    return stirling - jnp.log(_rising(x).product)
 
 
 @jax.custom_jvp
 @jax.jit
 def digamma_minus_log(x: jax.Array) -> jax.Array:
     """Return ψ(x) - log x, without the cancellation that subtracting them would suffer for large x."""
-    inverse, (product, slope, _) = 1 / (x + _SHIFT), _rising(x)
+    inverse = 1 / (x + _SHIFT)
+    product, slope, _ = _rising(x)
     return jnp.log1p(_SHIFT / x) - inverse / 2 + _series(inverse, 1) - slope / product
 
 
 @jax.jit
 def _trigamma(x: jax.Array) -> jax.Array:
-    inverse, (product, slope, curvature) = 1 / (x + _SHIFT), _rising(x)
+    inverse = 1 / (x + _SHIFT)
+    product, slope, curvature = _rising(x)
     return (1 + inverse / 2) * inverse + _series(inverse, 2) + (slope**2 - curvature * product) / product**2
 
 
-def _rising(x: jax.Array) -> tuple[Any, Any, Any]:
-    """Return Γ(x + shift) / Γ(x) and two derivatives. Sums of 1 / (x + k) would compile one kernel for each term."""
-    product, slope, curvature = x, jnp.ones_like(x), jnp.zeros_like(x)
+def _rising(x: jax.Array) -> _Rising:
+    """Apply the product rule, factor by factor. Sums of 1 / (x + k) would compile one kernel for each term."""
+    rising = _Rising(x, jnp.ones_like(x), jnp.zeros_like(x))
     for step in range(1, _SHIFT):
-        product, slope, curvature = (
-            product * (x + step),
-            slope * (x + step) + product,
-            curvature * (x + step) + 2 * slope,
+        rising = _Rising(
+            product=rising.product * (x + step),
+            slope=rising.slope * (x + step) + rising.product,
+            curvature=rising.curvature * (x + step) + 2 * rising.slope,
         )
-    return product, slope, curvature
+    return rising
 
 
 def _series(inverse: jax.Array, derivative: int) -> jax.Array:
