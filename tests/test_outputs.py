@@ -9,12 +9,13 @@ import pandas as pd
 import pytest
 import scanpy as sc
 from helpers import assert_same_results, dense, theta
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import sparse, stats
 
 import nbvcp as nv
 from nbvcp._analysis._layers import OUTPUTS
+from nbvcp._counts import _blocks, open_counts
 from nbvcp._normalise._expected_log import expected_log
 from nbvcp._normalise._reference import default_reference_depth
 
@@ -32,9 +33,8 @@ def test_log1p_is_the_expected_log_of_the_thinned_count(counts, q, more):
 @given(st.floats(0.05, 30), st.floats(0.05, 2))
 def test_log1p_is_unbiased_up_to_twice_the_depth(rate, q):
     u = np.arange(1, 300)
-    assert stats.poisson.pmf(u, rate) @ layer_of(u, q) == pytest.approx(
-        stats.poisson.pmf(u, rate * q) @ np.log1p(u), rel=1e-6
-    )
+    at_the_other_depth = stats.poisson.pmf(u, rate * q) @ np.log1p(u)
+    assert stats.poisson.pmf(u, rate) @ layer_of(u, q) == pytest.approx(at_the_other_depth, rel=1e-6)
 
 
 def test_log1p_rises_with_the_count_and_the_ratio():
@@ -42,6 +42,19 @@ def test_log1p_rises_with_the_count_and_the_ratio():
     assert (np.diff(table, axis=1) > 0).all()
     assert (table[10:] > table[:-10]).all()
     assert layer_of([100_000_000], 0.5)[0] == pytest.approx(np.log(5e7), rel=1e-4)
+
+
+@given(seed=st.integers(0, 1000), block_size=st.integers(1, 200), threshold=st.integers(0, 5))
+@example(seed=0, block_size=10, threshold=100)  # nothing is left
+def test_a_sparse_layer_stores_no_zeros_whatever_the_blocks(seed, block_size, threshold):
+    counts = np.random.default_rng(seed).poisson(1.5, (30, 8))
+    counts[10:20] = 0
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_blocks, "BLOCK_SIZE", block_size)
+        layer = open_counts(counts).sparse_layer(lambda block: np.maximum(block.data - threshold, 0), dtype=np.int32)
+    expected = sparse.csr_matrix(np.maximum(counts - threshold, 0))
+    for name in ("data", "indices", "indptr"):
+        np.testing.assert_array_equal(getattr(layer, name), getattr(expected, name))
 
 
 def test_the_reference_ignores_near_empty_barcodes_and_one_huge_cell():
@@ -64,7 +77,8 @@ def test_a_shallow_population_is_not_taken_for_barcodes(share):
 
 
 def test_references_that_will_mislead_are_remarked_on(scanpy_settings):
-    adata, log = nv.datasets.pbmc(), io.StringIO()
+    adata = nv.datasets.pbmc()
+    log = io.StringIO()
     with pytest.warns(UserWarning, match="100% of the cells have under half.*`reference_depth=451`"):
         nv.pp.normalize(adata, reference_depth=1e4)
     scanpy_settings(logfile=log, verbosity=2)
@@ -105,14 +119,17 @@ def test_depth_makes_no_markers_in_log1p_or_resampled():
 
 def own_law(adata):
     """Return the r and p that give each gene's molecules its own mean and dispersion."""
-    r, molecules = 1 / adata.var["nbvcp_dispersion"], adata.var["nbvcp_mean"] / adata.uns["nbvcp"]["mean_capture"]
+    r = 1 / adata.var["nbvcp_dispersion"]
+    molecules = adata.var["nbvcp_mean"] / adata.uns["nbvcp"]["mean_capture"]
     molecules /= 1 - adata.var.get("nbvcp_gate", 0)
     return r.to_numpy(), (molecules / (molecules + r)).to_numpy()
 
 
 def test_dense_outputs_follow_their_formulas(fits):
     adata = fits("default")
-    u, r, odds = dense(adata.X), adata.var["nbvcp_r"].to_numpy(), theta(adata)
+    u = dense(adata.X)
+    r = adata.var["nbvcp_r"].to_numpy()
+    odds = theta(adata)
     own_r, own_p = own_law(adata)
     missed = own_p * (1 - adata.obs["nbvcp_capture"].to_numpy()[:, None])
     np.testing.assert_allclose(adata.layers["nbvcp_denoised"], u + stats.nbinom.mean(own_r + u, 1 - missed), rtol=1e-6)
@@ -127,21 +144,24 @@ def test_gated_outputs_equal_sums_over_the_molecules(fits):
     adata = fits("own_p_gates")[:5]
     gene = adata.var["nbvcp_mean"].sub(1).abs().argmin()
     r, p, gate = adata.var.iloc[gene][["nbvcp_r", "nbvcp_p", "nbvcp_gate"]].astype(float)
-    capture, u, m = adata.obs["nbvcp_capture"].to_numpy(), dense(adata.X)[:, gene], np.arange(3000)
-    joint = np.exp(oracle.log_pmf(m, r, own_law(adata)[1][gene], 1.0, gate)) * stats.binom.pmf(
-        u[:, None], m, capture[:, None]
-    )
+    capture = adata.obs["nbvcp_capture"].to_numpy()
+    u = dense(adata.X)[:, gene]
+    m = np.arange(3000)
+    _, own_p = own_law(adata)
+    of_molecules = np.exp(oracle.log_pmf(m, r, own_p[gene], 1.0, gate))
+    joint = of_molecules * stats.binom.pmf(u[:, None], m, capture[:, None])
     np.testing.assert_allclose(adata.layers["nbvcp_denoised"][:, gene], joint @ m / joint.sum(1), rtol=1e-5)
     law = np.exp(oracle.log_pmf(m, r, p, capture, gate))
-    np.testing.assert_allclose(
-        adata.layers["nbvcp_residuals"][:, gene], (u - law @ m) / np.sqrt(law @ m**2 - (law @ m) ** 2), rtol=1e-5
-    )
+    mean = law @ m
+    sd = np.sqrt(law @ m**2 - mean**2)
+    np.testing.assert_allclose(adata.layers["nbvcp_residuals"][:, gene], (u - mean) / sd, rtol=1e-5)
 
 
 def test_expression_equals_the_layers_after_slicing(fitted):
     np.testing.assert_allclose(fitted.layers["nbvcp_fractions"].sum(1), 1, rtol=1e-5)
     part = fitted[::-3, 10:90:2].copy()
-    cells, genes = part.obs_names[[7, 2, 2, 30]], part.var_names[[9, 1, 5]]
+    cells = part.obs_names[[7, 2, 2, 30]]
+    genes = part.var_names[[9, 1, 5]]
     for kind in OUTPUTS:
         table = nv.get.expression(part, kind, cells=cells, genes=genes)
         expected = dense(part.layers[f"nbvcp_{kind}"])[np.ix_([7, 2, 2, 30], [9, 1, 5])]
@@ -157,7 +177,8 @@ def test_draws_agree_with_means_and_intervals(fits, variant, kind):
     summary = nv.get.expression(adata, kind, interval=0.8, **chosen)
     drawn = nv.get.expression(adata, kind, n_draws=20_000, **chosen).groupby("cell", sort=False)
     np.testing.assert_allclose(drawn.mean(), summary["mean"], rtol=0.05)
-    np.testing.assert_allclose(drawn.quantile(0.9), summary["upper"], rtol=0.06, atol=kind == "denoised")
+    rounding = 1 if kind == "denoised" else 0  # molecules are whole
+    np.testing.assert_allclose(drawn.quantile(0.9), summary["upper"], rtol=0.06, atol=rounding)
 
 
 def test_denoised_is_unbiased_and_calibrated():
@@ -225,7 +246,8 @@ def test_known_molecules_and_spike_ins_give_the_true_capture():
 @pytest.mark.parametrize("variant", ["default", "constant", "gates", "own_p_gates", "mixture", "factors"])
 def test_posterior_draws_match_the_stored_summaries(fits, variant):
     adata = fits(variant)
-    genes, cells = adata.var["nbvcp_mean"].nlargest(3).index, ["cell5", "cell1"]
+    genes = adata.var["nbvcp_mean"].nlargest(3).index
+    cells = ["cell5", "cell1"]
     tree = nv.get.posterior(adata, genes=genes, cells=cells, n_draws=2000, predictive=True)
     r = adata[:, genes].varm["nbvcp_r"] if variant == "mixture" else adata.var["nbvcp_r"][genes]
     np.testing.assert_allclose(tree.posterior["r"].median(["chain", "draw"]), r, rtol=0.03)

@@ -26,8 +26,10 @@ class BackedCounts(LocalCounts):
 
     lazy = True
 
-    def sparse_layer(self, values: Callable[..., np.ndarray], *per_cell: PerCell, dtype: type = np.float32) -> Matrix:
-        return self._in_dask().sparse_layer(values, *per_cell, dtype=dtype)
+    def sparse_layer(
+        self, values: Callable[..., np.ndarray], *per_cell: PerCell, dtype: type = np.float32, never_zero: bool = False
+    ) -> Matrix:
+        return self._in_dask().sparse_layer(values, *per_cell, dtype=dtype, never_zero=never_zero)
 
     def dense_layer(self, values: Callable[..., np.ndarray], *per_cell: PerCell) -> Matrix:
         return self._in_dask().dense_layer(values, *per_cell)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 from anndata.abc import CSCDataset, CSRDataset
@@ -11,7 +12,7 @@ from scipy import sparse
 from .._base._types import Matrix
 from ._checks import Converter, Piece
 from ._columns import backed_csc_rows, csc_rows, n_stored
-from ._csr import csr_rows, is_sparse, pick_entries, rounded_up
+from ._csr import csr_rows, is_sparse, pick_entries, rounded_up, without_zeros
 from ._interface import Counts, PerCell, Result, Summary, merge, rows_of
 from ._threads import in_threads, serial_blas
 
@@ -21,6 +22,14 @@ MAX_BLOCK_CELLS = 20_000  # bounds the per-cell scratch space where rows are nea
 _DENSE_INPUT_SCALE = 4  # dense entries are cheap to skip, so a block takes this many times more of them
 _BACKED_CSC_SCALE = 10  # each block of a CSC file reads the whole file, so they are this many times larger
 _DENSE_TEMPORARIES = 4  # about how many arrays of its own size a dense result needs, which should stay in the cache
+
+
+class _CsrArrays(NamedTuple):
+    """A sparse layer that is being filled."""
+
+    data: np.ndarray
+    indices: np.ndarray
+    indptr: np.ndarray
 
 
 class LocalCounts(Counts):
@@ -62,29 +71,57 @@ class LocalCounts(Counts):
         self._checked = not repaired
         return summary
 
-    def sparse_layer(self, values: Callable[..., np.ndarray], *per_cell: PerCell, dtype: type = np.float32) -> Matrix:
+    def sparse_layer(
+        self, values: Callable[..., np.ndarray], *per_cell: PerCell, dtype: type = np.float32, never_zero: bool = False
+    ) -> Matrix:
         if self._row_sizes is None:
             self.reduce(lambda _: Summary({}, {}))
         assert self._row_sizes is not None
-        index_type = np.int32 if self._row_sizes.sum() < 2**31 else np.int64
-        indptr = np.append(0, np.cumsum(self._row_sizes)).astype(index_type)
-        data: np.ndarray = np.empty(indptr[-1], dtype)
-        indices = np.empty(indptr[-1], index_type)
+        n_entries = self._row_sizes.sum()
+        index_type = np.int32 if n_entries < 2**31 else np.int64
+        layer = _CsrArrays(
+            data=np.empty(n_entries, dtype),
+            indices=np.empty(n_entries, index_type),
+            indptr=np.append(0, np.cumsum(self._row_sizes)).astype(index_type),
+        )
+        if never_zero:
+            self._fill_every_entry(layer, values, per_cell)
+        else:
+            self._fill_non_zeros(layer, values, per_cell)
+        return sparse.csr_matrix(tuple(layer), shape=self.shape)
 
-        def fill(rows: slice) -> bool:
-            """Write one block's entries, and tell whether any of them is zero."""
+    def _fill_every_entry(
+        self, layer: _CsrArrays, values: Callable[..., np.ndarray], per_cell: tuple[PerCell, ...]
+    ) -> None:
+        """Let each thread write its block in place."""
+
+        def fill(rows: slice) -> None:
             block = self._block(rows)
-            new = values(block, *rows_of(per_cell, rows))
-            entries = slice(indptr[rows.start], indptr[rows.stop])
-            data[entries] = new
-            indices[entries] = block.indices
-            return new.dtype != np.float32 and not new.all()  # the float32 outputs are never zero
+            entries = slice(layer.indptr[rows.start], layer.indptr[rows.stop])
+            layer.data[entries] = values(block, *rows_of(per_cell, rows))
+            layer.indices[entries] = block.indices
 
-        has_zeros = list(in_threads(fill, self._slices()))
-        layer = sparse.csr_matrix((data, indices, indptr), shape=self.shape)
-        if any(has_zeros):
-            layer.eliminate_zeros()
-        return layer
+        list(in_threads(fill, self._slices()))
+
+    def _fill_non_zeros(
+        self, layer: _CsrArrays, values: Callable[..., np.ndarray], per_cell: tuple[PerCell, ...]
+    ) -> None:
+        """Append each block while the threads work on the next. Its place depends on what the earlier ones kept."""
+
+        def non_zeros(rows: slice) -> sparse.csr_array:
+            block = self._block(rows)
+            return without_zeros(block, values(block, *rows_of(per_cell, rows)), layer.data.dtype.type)
+
+        slices = self._slices()
+        for rows, part in zip(slices, in_threads(non_zeros, slices), strict=True):
+            first = layer.indptr[rows.start]
+            entries = slice(first, first + part.nnz)
+            layer.data[entries] = part.data
+            layer.indices[entries] = part.indices
+            layer.indptr[rows.start : rows.stop + 1] = first + part.indptr
+        # This hands back the end, which was never written, without a copy. No view of the arrays exists.
+        layer.data.resize(layer.indptr[-1], refcheck=False)
+        layer.indices.resize(layer.indptr[-1], refcheck=False)
 
     def dense_layer(self, values: Callable[..., np.ndarray], *per_cell: PerCell) -> Matrix:
         layer = np.empty(self.shape, dtype=np.float32)

@@ -8,7 +8,7 @@ from scipy import sparse
 
 def n_stored(dataset: CSRDataset | CSCDataset) -> int:
     """Return the number of entries of a sparse matrix on disk."""
-    return dataset.group["data"].size  # type: ignore[union-attr]  # anndata declares `group` only on its subclasses
+    return dataset.group["data"].size
 
 
 def csc_rows(matrix: sparse.csc_array, rows: slice) -> sparse.csr_array:

@@ -2,6 +2,7 @@
 
 from typing import TypeGuard
 
+import numba
 import numpy as np
 from scipy import sparse
 
@@ -31,6 +32,36 @@ def csr_rows(matrix: sparse.csr_array, rows: slice) -> sparse.csr_array:
 def with_values(block: sparse.csr_array, values: np.ndarray) -> sparse.csr_array:
     """Return a matrix with the block's pattern of non-zeros, without copying it."""
     return csr_view(values, block.indices, block.indptr, block.shape)
+
+
+def without_zeros(block: sparse.csr_array, values: np.ndarray, dtype: type) -> sparse.csr_array:
+    """Return a new matrix with these `values` for the block's non-zeros, less those that are zero."""
+    data: np.ndarray = np.empty(len(values), dtype)
+    indices = np.empty_like(block.indices)
+    indptr = np.zeros_like(block.indptr)
+    n_kept = _keep_non_zeros(values, block.indices, block.indptr, data, indices, indptr)
+    return csr_view(data[:n_kept], indices[:n_kept], indptr, block.shape)
+
+
+@numba.njit(nogil=True, cache=True)
+def _keep_non_zeros(
+    values: np.ndarray,
+    indices: np.ndarray,
+    indptr: np.ndarray,
+    kept_values: np.ndarray,
+    kept_indices: np.ndarray,
+    kept_indptr: np.ndarray,
+) -> int:
+    """Write every entry, and let the next overwrite a zero. Zeros fall at random, so a branch would be mispredicted."""
+    n_kept = 0
+    for row in range(len(indptr) - 1):
+        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
+            place = np.uint32(n_kept)  # unsigned, which spares Numba's test of the sign
+            kept_values[place] = values[entry]
+            kept_indices[place] = indices[entry]
+            n_kept += 1 if values[entry] else 0
+        kept_indptr[row + 1] = n_kept
+    return n_kept
 
 
 def rounded_up(block: sparse.csr_array) -> sparse.csr_array:

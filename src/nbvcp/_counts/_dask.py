@@ -12,7 +12,7 @@ from scipy import sparse
 
 from ._blocks import dense_slices, even_slices
 from ._checks import Converter, Piece
-from ._csr import pick_entries, rounded_up
+from ._csr import pick_entries, rounded_up, without_zeros
 from ._interface import Counts, PerCell, Result, Summary, merge, rows_of
 
 _FAN_IN = 8  # summaries merged in one task; more would hold more in a worker's memory, and fewer make more tasks
@@ -52,7 +52,9 @@ class DaskCounts(Counts):
             parts = [dask.delayed(merge)(parts[group]) for group in even_slices(len(parts), _FAN_IN)]
         return parts[0].compute()
 
-    def sparse_layer(self, values: Callable[..., np.ndarray], *per_cell: PerCell, dtype: type = np.float32) -> da.Array:
+    def sparse_layer(
+        self, values: Callable[..., np.ndarray], *per_cell: PerCell, dtype: type = np.float32, never_zero: bool = False
+    ) -> da.Array:
         return self._map(partial(_sparse_chunk, values, dtype), per_cell, sparse.csr_matrix((0, 0), dtype=dtype))
 
     def dense_layer(self, values: Callable[..., np.ndarray], *per_cell: PerCell) -> da.Array:
@@ -106,10 +108,7 @@ def _call(chunk: Piece, arguments_chunk: np.ndarray, work: _Work) -> object:
 def _sparse_chunk(
     values: Callable[..., np.ndarray], dtype: type, block: sparse.csr_array, *per_cell: PerCell
 ) -> sparse.csr_matrix:
-    data: np.ndarray = values(block, *per_cell).astype(dtype)
-    chunk = sparse.csr_matrix((data, block.indices.copy(), block.indptr.copy()), shape=block.shape)
-    chunk.eliminate_zeros()
-    return chunk
+    return sparse.csr_matrix(without_zeros(block, values(block, *per_cell), dtype))
 
 
 def _dense_chunk(values: Callable[..., np.ndarray], block: sparse.csr_array, *per_cell: PerCell) -> np.ndarray:

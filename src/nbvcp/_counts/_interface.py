@@ -69,8 +69,13 @@ class Counts(ABC):
         """
 
     @abstractmethod
-    def sparse_layer(self, values: Callable[..., np.ndarray], *per_cell: PerCell, dtype: type = np.float32) -> Matrix:
-        """Build a CSR matrix from new `values` for the non-zeros."""
+    def sparse_layer(
+        self, values: Callable[..., np.ndarray], *per_cell: PerCell, dtype: type = np.float32, never_zero: bool = False
+    ) -> Matrix:
+        """Build a CSR matrix from new `values` for the non-zeros, leaving out those that become zero.
+
+        `never_zero` promises that none does, which saves a copy in memory.
+        """
 
     @abstractmethod
     def dense_layer(self, values: Callable[..., np.ndarray], *per_cell: PerCell) -> Matrix:

@@ -19,9 +19,9 @@ def sparse_output(name: str, counts: Counts, depth: Depth) -> Matrix:
     """Return one of `SPARSE` as a whole layer. Only the resampled ones need seeds."""
     ratio = depth.ratio
     if name == "norm":
-        return counts.sparse_layer(partial(_interpolated, rescaled), ratio)
+        return counts.sparse_layer(partial(_interpolated, rescaled), ratio, never_zero=True)
     if name == "log1p":
-        return counts.sparse_layer(partial(_interpolated, ExpectedLog(ratio)), ratio)
+        return counts.sparse_layer(partial(_interpolated, ExpectedLog(ratio)), ratio, never_zero=True)
     draw = resample if name == "resampled" else _resampled_log1p
     return counts.sparse_layer(partial(_interpolated, partial(draw, gene_seed=depth.gene_seed)), ratio, depth.seed)
 
