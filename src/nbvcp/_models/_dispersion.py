@@ -9,6 +9,7 @@ The first sum needs the gene's histogram, and the second only its molecules in n
 One cell, such as a doublet or a PCR jackpot, could carry that likelihood alone, so its count is first cut down.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -20,7 +21,11 @@ from .._math._trend import expression_trend
 
 # The prior variance of log φ around its trend is narrow for a rare gene. It widens with the gene's molecules, so that
 # it leaves measured genes alone, up to a limit that keeps those that look Poisson finite.
-_NARROWEST, _WIDEST, _MOLECULES_PER_UNIT = 0.25, 9.0, 20
+_NARROWEST = 0.25
+_WIDEST = 9.0
+_MOLECULES_PER_UNIT = 20
+_LEAST_START = 0.03  # of φ, since the estimate by moments may be negative
+_PAIRS_TO_TRUST = 10  # a gene with fewer pairs of molecules counts for less in the first trend
 _TREND_STEPS = 5  # in which the prior's trend moves with the genes
 _MOST_STEPS = 35  # after those; only a flat likelihood needs more than a few
 _LONGEST_STEP = 1.5  # in log φ, beyond which the quadratic approximation fails
@@ -38,6 +43,13 @@ class Bands(NamedTuple):
     size: np.ndarray  # the cells' mean size factor
     molecules: np.ndarray
 
+    def of_genes(self, genes: np.ndarray) -> "Bands":
+        def narrowed(table: np.ndarray) -> np.ndarray:
+            is_shared = table.shape[1] == 1
+            return table if is_shared else table[:, genes]
+
+        return Bands(narrowed(self.cells), narrowed(self.size), self.molecules[:, genes])
+
 
 class Own(NamedTuple):
     """For each gene, or genes × groups."""
@@ -50,38 +62,65 @@ class Own(NamedTuple):
 def own_parameters(
     statistics: Statistics, totals: np.ndarray, size: np.ndarray, counted: np.ndarray, group: np.ndarray | None = None
 ) -> Own:
-    """Return genes × groups tables, from the `counted` cells. The first pass suffices if those are all alike."""
-    group = np.zeros_like(totals) if group is None else group
-    n_groups, n_genes = int(group.max()) + 1, len(statistics.mask)
-    bands, band = np.unique(depth_band(np.maximum(totals, 1)), return_inverse=True)
-    rows, n_rows = np.where(counted, group * len(bands) + band, -1), n_groups * len(bands)
-    if n_groups == 1 and np.array_equal(totals * counted, statistics.totals):
-        histogram = statistics.histogram
-        sums = [np.array([statistics.by_band.get(band, np.zeros(n_genes)) for band in bands])]
-    else:
-        histogram, of_rows = sums_by(statistics, np.where(counted, group, -1), rows, n_rows)
-        sums = (of_rows[first : first + len(bands)].toarray() for first in range(0, n_rows, len(bands)))  # type: ignore[assignment]
-    cells, sizes = (np.bincount(rows[counted], w, n_rows).reshape(n_groups, -1, 1) for w in (None, size[counted]))
-    tables = []
-    for k, molecules in enumerate(sums):
-        used, of_group = cells[k, :, 0] > 0, Histogram(*(values[histogram.group == k] for values in histogram))
-        bands_k = Bands(cells[k, used], sizes[k, used] / cells[k, used], molecules[used][:, statistics.mask])
-        tables.append(estimate(of_group.of_genes(statistics.mask), bands_k))
-    return Own(*(spread(np.transpose(values), statistics.mask) for values in zip(*tables, strict=True)))
+    """Return genes × groups tables, from the `counted` cells."""
+    if group is None:
+        group = np.zeros_like(totals)
+    mask = statistics.mask
+    estimates = [
+        estimate(histogram.of_genes(mask), bands.of_genes(mask))
+        for histogram, bands in _sums_of_groups(statistics, totals, size, counted, group)
+    ]
+
+    def table(columns: list[np.ndarray]) -> np.ndarray:
+        return spread(np.transpose(columns), mask)
+
+    return Own(
+        mean=table([own.mean for own in estimates]),
+        dispersion=table([own.dispersion for own in estimates]),
+        dispersion_sd=table([own.dispersion_sd for own in estimates]),
+    )
+
+
+def _sums_of_groups(
+    statistics: Statistics, totals: np.ndarray, size: np.ndarray, counted: np.ndarray, group: np.ndarray
+) -> Iterator[tuple[Histogram, Bands]]:
+    """Yield each group's sums. One at a time is dense, since there may be hundreds."""
+    band_numbers, band = np.unique(depth_band(np.maximum(totals, 1)), return_inverse=True)
+    n_bands = len(band_numbers)
+    n_groups = int(group.max()) + 1
+    n_rows = n_groups * n_bands
+    row = np.where(counted, group * n_bands + band, -1)  # of the tables below
+    cells = np.bincount(row[counted], minlength=n_rows)
+    summed_size = np.bincount(row[counted], size[counted], n_rows)
+
+    def bands_of(rows: np.ndarray, molecules: np.ndarray) -> Bands:
+        return Bands(cells[rows, None], summed_size[rows, None] / cells[rows, None], molecules)
+
+    filled = np.flatnonzero(cells)
+    first_pass_suffices = n_groups == 1 and np.array_equal(np.where(counted, totals, 0), statistics.totals)
+    if first_pass_suffices:
+        molecules = np.array([statistics.by_band[number] for number in band_numbers[filled]], dtype=float)
+        yield statistics.histogram, bands_of(filled, molecules)
+        return
+    histogram, by_row = sums_by(statistics, np.where(counted, group, -1), row, n_rows)
+    for k in range(n_groups):
+        rows = filled[filled // n_bands == k]
+        yield histogram.where(histogram.group == k), bands_of(rows, by_row[rows].toarray())
 
 
 def estimate(histogram: Histogram, bands: Bands) -> Own:
     """Return each gene's mean count, and the mode and deviation of its dispersion."""
-    molecules = bands.molecules.sum(0)
-    mean = molecules / np.maximum(bands.cells.sum(0), 1)
-    showing = np.bincount(histogram.gene, histogram.cells, len(mean))
-    seen = showing > 0
-    known = showing > 1  # variation between cells takes two to show
+    mean = bands.molecules.sum(0) / np.maximum(bands.cells.sum(0), 1)
+    n_showing = np.bincount(histogram.gene, histogram.cells, len(mean))
+    seen = n_showing > 0
+    known = n_showing > 1  # variation between cells takes two to show
     if not known.any():
         return Own(mean, np.ones_like(mean), np.full_like(mean, _WIDEST**0.5))
-    solution = _solve(*_without_lone_outliers(histogram.of_genes(seen), _of_genes(bands, seen)))
-    log_dispersion, variance = (values[known[seen]] for values in solution)
-    # The trend rises steeply towards rare genes, and would rank first those that nothing is known of.
+    histogram, bands = _without_lone_outliers(histogram.of_genes(seen), bands.of_genes(seen))
+    log_dispersion, variance = _solve(histogram, bands)
+    log_dispersion = log_dispersion[known[seen]]
+    variance = variance[known[seen]]
+    # The others get the median. The trend rises steeply towards rare genes, and would rank them first.
     dispersion = np.exp(spread(log_dispersion, known, np.median(log_dispersion)))
     return Own(mean, dispersion, dispersion * np.sqrt(spread(variance, known, _WIDEST)))
 
@@ -92,7 +131,7 @@ def _without_lone_outliers(histogram: Histogram, bands: Bands) -> tuple[Histogra
     Pairs within a cell are the evidence of dispersion. Every gene must have a molecule.
     """
     n_genes = bands.molecules.shape[1]
-    last = np.cumsum(np.bincount(histogram.gene, minlength=n_genes)) - 1
+    last = np.cumsum(np.bincount(histogram.gene, minlength=n_genes)) - 1  # each gene's last entry
     largest = histogram.value[last].astype(float)
     molecules = histogram.gene_sums(n_genes)
     other_pairs = histogram.gene_sums(n_genes, power=2) - molecules - largest * (largest - 1)
@@ -100,14 +139,16 @@ def _without_lone_outliers(histogram: Histogram, bands: Bands) -> tuple[Histogra
     burst = _ordinary_burst(histogram, molecules < _RARE * bands.cells.sum(0))
     genes = np.flatnonzero(largest > np.maximum(matched, burst))
 
-    cells, size, by_band = _of_genes(bands, genes)
+    cells, size, by_band = bands.of_genes(genes)
+    # What the gene's other molecules lead one to expect in the deepest cells.
     rate = (molecules - largest)[genes] / (cells * size).sum(0)
     deepest = rate * np.where(cells > 0, size, 0).max(0)
     explained = burst + deepest + _DEVIATIONS_KEPT * np.sqrt(deepest)
     kept = np.round(np.maximum(matched[genes], deepest))
     excess = np.where(largest[genes] > explained, largest[genes] - kept, 0)
     # The histogram does not say which band the cell is in: take the one that has most molecules to spare.
-    band = np.where(by_band >= largest[genes], by_band - rate * cells * size, -np.inf).argmax(0)
+    to_spare = by_band - rate * cells * size
+    band = np.where(by_band >= largest[genes], to_spare, -np.inf).argmax(0)
 
     values = histogram.value.copy()
     values[last[genes]] -= excess.astype(values.dtype)
@@ -118,37 +159,37 @@ def _without_lone_outliers(histogram: Histogram, bands: Bands) -> tuple[Histogra
 
 def _ordinary_burst(histogram: Histogram, rare: np.ndarray) -> float:
     """Return how many molecules of a rare gene one cell can hold, taking the tail of their counts as geometric."""
-    cells = histogram.cells * rare[histogram.gene]
+    cells = np.where(rare[histogram.gene], histogram.cells, 0)
     # Without rare genes, the pseudo-counts make one molecule in ten bring another.
     repeating = (cells[histogram.value > 1].sum() + 1) / (cells.sum() + 10)
     return float(1 + np.log(_UNUSUAL) / np.log(repeating))
-
-
-def _of_genes(bands: Bands, genes: np.ndarray) -> Bands:
-    cells, size = (table if table.shape[1] == 1 else table[:, genes] for table in bands[:2])
-    return Bands(cells, size, bands.molecules[:, genes])
 
 
 def _solve(histogram: Histogram, bands: Bands) -> tuple[np.ndarray, np.ndarray]:
     """Return the mode and variance of log φ, by Newton steps in log μ and log φ, which are orthogonal."""
     molecules = bands.molecules.sum(0)
     n_genes = len(molecules)
-    histogram = Histogram(*(values[histogram.value > 1] for values in histogram))  # ones add nothing to the first sum
+    histogram = histogram.where(histogram.value > 1)  # ones add nothing to the first sum
     mean = molecules / (bands.cells * bands.size).sum(0)
-    # Pairs of molecules within a cell, over those that chance would give, estimate 1 + φ.
+
+    # Pairs of molecules within a cell, over those that chance would give, estimate 1 + φ. With neither, φ starts at 1.
     pairs = histogram.gene_sums(n_genes, power=2) - histogram.gene_sums(n_genes)
     by_chance = mean**2 * (bands.cells * bands.size**2).sum(0)
-    x = np.log(np.maximum((pairs + 2) / (by_chance + 1) - 1, 0.03))
-    centre = expression_trend(x * np.minimum(pairs / 10, 1), np.minimum(pairs / 10, 1), molecules)
-    precision = 1 / np.minimum(_NARROWEST + molecules / _MOLECULES_PER_UNIT, _WIDEST)
+    log_phi = np.log(np.maximum((pairs + 2) / (by_chance + 1) - 1, _LEAST_START))
+    trust = np.minimum(pairs / _PAIRS_TO_TRUST, 1)
+    prior_mean = expression_trend(log_phi * trust, trust, molecules)
+    prior_precision = 1 / np.minimum(_NARROWEST + molecules / _MOLECULES_PER_UNIT, _WIDEST)
 
     for _ in range(_TREND_STEPS):
-        slope, curvature, mean = _derivatives(histogram, bands, x, mean)
-        x += np.clip((slope - precision * (x - centre)) / (curvature + precision), -_LONGEST_STEP, _LONGEST_STEP)
-        determined = curvature / (curvature + precision)
-        shift = np.clip(expression_trend(x - centre, determined, molecules), -1, 1)
-        centre += shift
-        x += (1 - determined) * shift
+        slope, curvature, mean = _derivatives(histogram, bands, log_phi, mean)
+        precision = curvature + prior_precision
+        newton = (slope - prior_precision * (log_phi - prior_mean)) / precision
+        log_phi += np.clip(newton, -_LONGEST_STEP, _LONGEST_STEP)
+        # The trend follows the genes that their counts determine, and the others follow the trend.
+        determined = curvature / precision
+        shift = np.clip(expression_trend(log_phi - prior_mean, determined, molecules), -1, 1)
+        prior_mean += shift
+        log_phi += (1 - determined) * shift
 
     # With the trend fixed the genes are independent, and most settle at once.
     variance = np.empty(n_genes)
@@ -156,43 +197,52 @@ def _solve(histogram: Histogram, bands: Bands) -> tuple[np.ndarray, np.ndarray]:
     longest = np.full(n_genes, _LONGEST_STEP)
     step = np.zeros(n_genes)
     for _ in range(_MOST_STEPS):
-        slope, curvature, mean[moving] = _derivatives(histogram, bands, x[moving], mean[moving])
-        variance[moving] = 1 / (curvature + precision[moving])
-        newton = (slope - (precision * (x - centre))[moving]) * variance[moving]
+        slope, curvature, mean[moving] = _derivatives(histogram, bands, log_phi[moving], mean[moving])
+        variance[moving] = 1 / (curvature + prior_precision[moving])
+        prior_slope = prior_precision * (prior_mean - log_phi)
+        newton = (slope + prior_slope[moving]) * variance[moving]
         # The likelihood is not concave, so a gene that overshoots takes shorter steps.
-        longest[moving[newton * step[moving] < 0]] /= 2
+        overshot = newton * step[moving] < 0
+        longest[moving[overshot]] /= 2
         step[moving] = np.clip(newton, -longest[moving], longest[moving])
-        x[moving] += step[moving]
+        log_phi[moving] += step[moving]
         unsettled = step[moving] ** 2 >= _SETTLED**2 * variance[moving]
         if not unsettled.any():
             break
         moving = moving[unsettled]
         histogram = histogram.of_genes(unsettled)
-        bands = _of_genes(bands, unsettled)
-    return x, variance
+        bands = bands.of_genes(unsettled)
+    return log_phi, variance
 
 
 def _derivatives(
-    histogram: Histogram, bands: Bands, log_dispersion: np.ndarray, mean: np.ndarray
+    histogram: Histogram, bands: Bands, log_phi: np.ndarray, mean: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the log-likelihood's slope and curvature in log φ, and the mean after a Newton step of its own."""
+    r = np.exp(-log_phi)
+    n_genes = len(r)
+
+    # The sum over cells.
     cells, size, by_band = bands
-    _, gene, count, repeats = histogram
-    r = np.exp(-log_dispersion)
     odds = size * (mean / r)
     log_term = _over_bands(cells, np.log1p(odds))
     q = 1 / (1 + odds)
     p = odds * q
-    weighted = (by_band + cells * r) * p
-    expected = weighted.sum(0)
-    information = _over_bands(weighted, q)
-    # r times the differences of digamma and r² times those of trigamma, between 1 + r and u + r.
+    expected_by_band = (by_band + cells * r) * p
+    expected = expected_by_band.sum(0)  # molecules, which at the mode of μ equal those that were seen
+    information = _over_bands(expected_by_band, q)  # on log μ
+
+    # The sum over counts: r times the differences of digamma and r² times those of trigamma, between 1 + r and u + r.
+    _, gene, count, repeats = histogram
     at = count + r[gene]
-    first = r * np.bincount(gene, repeats * (digamma(at) - digamma(1 + r)[gene]), len(r))
-    second = r**2 * np.bincount(gene, repeats * (_trigamma(at) - _trigamma(1 + r)[gene]), len(r))
-    slope = np.bincount(gene, repeats * (count - 1), len(r)) - first + r * log_term - expected
-    curvature = np.maximum(information + r * (log_term - 2 * _over_bands(cells, p)) - first - second, 0)
-    return slope, curvature, mean * np.exp(np.clip((by_band.sum(0) - expected) / information, -1, 1))
+    digammas = r * np.bincount(gene, repeats * (digamma(at) - digamma(1 + r)[gene]), n_genes)
+    trigammas = r**2 * np.bincount(gene, repeats * (_trigamma(at) - _trigamma(1 + r)[gene]), n_genes)
+    further_molecules = np.bincount(gene, repeats * (count - 1), n_genes)  # after each cell's first
+
+    slope = further_molecules - digammas + r * log_term - expected
+    curvature = information + r * (log_term - 2 * _over_bands(cells, p)) - digammas - trigammas
+    mean_step = np.clip((by_band.sum(0) - expected) / information, -1, 1)
+    return slope, np.maximum(curvature, 0), mean * np.exp(mean_step)
 
 
 def _over_bands(weights: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 from .._base._checks import positive
 from ._spike_ins import SpikeIns, checked_capture
 
-_ASSUMED_MEAN = 0.1  # real cells reach ten times the mean depth
+_ASSUMED_MEAN = 0.1  # leaves room for the cells that have ten times the mean depth
 _ASSUMED_DEEPEST = 0.95  # leaves room below 1 for the posterior
 
 
@@ -32,15 +32,20 @@ class Scale:
 
     @property
     def kind(self) -> str:
+        """Where the scale comes from, as `uns` reports it."""
         if self.spike_ins is not None:
             return "spike-ins"
-        return "given" if self.mean_capture or self.molecules_per_cell or self.capture_prior else "assumed"
+        if self.mean_capture or self.molecules_per_cell or self.capture_prior:
+            return "given"
+        return "assumed"
 
-    def known_mean(self, spikes: SpikeIns | None, totals: np.ndarray, real: np.ndarray) -> float | None:
-        """Return the real cells' mean capture, if it is known before the fit."""
+    def known_mean(self, spikes: SpikeIns | None, totals: np.ndarray, above_floor: np.ndarray) -> float | None:
+        """Return the mean capture of the cells above the floor, if it is known before the fit."""
         if self.molecules_per_cell is not None:
-            return checked_capture(totals[real].mean(), self.molecules_per_cell, "molecules_per_cell")
-        return self.mean_capture if spikes is None else spikes.mean_capture(real)
+            return checked_capture(totals[above_floor].mean(), self.molecules_per_cell, "molecules_per_cell")
+        if spikes is not None:
+            return spikes.mean_capture(above_floor)
+        return self.mean_capture
 
     def assumed_mean(self, relative_capture: np.ndarray) -> float:
         """Return the default mean capture, lowered if the deepest cell needs it."""

@@ -21,6 +21,7 @@ AnyFit = TypeVar("AnyFit", bound=Fit)
 _MOST_CELLS = 20_000  # to learn three numbers from
 _SPREADS = np.geomspace(0.003, 3, 60)  # the coefficients of variation that capture may have around its trend
 _SLOPE_PRIOR = stats.norm(0.5, 0.5)  # spans both explanations of depth; it matters only for a handful of molecules
+_JEFFREYS = 0.5  # molecules that his prior adds, which keep the level finite where none is seen
 _SURELY_SEEN = 30  # a cell that should show so many spike-in molecules, and shows none, was given none
 _CLEARLY_BETTER = 8  # nats that three new parameters gain by chance once in a thousand times
 
@@ -40,10 +41,11 @@ class SpikeIns(NamedTuple):
         added = np.where(_not_spiked(seen, totals), 0, amounts[is_spike].sum())
         # A depth that holds the spike-ins would count them twice.
         in_depth = (is_spike & statistics.mask).any()
-        return cls(seen, added, np.zeros(len(seen)) if in_depth else np.log1p(totals))
+        log_depth = np.zeros(len(seen)) if in_depth else np.log1p(totals)
+        return cls(seen, added, log_depth)
 
     def of(self, cells: np.ndarray) -> "SpikeIns":
-        return SpikeIns(*(values[cells] for values in self))
+        return SpikeIns(self.seen[cells], self.added[cells], self.log_depth[cells])
 
     def mean_capture(self, cells: np.ndarray) -> float:
         """Return the share of these cells' spike-ins that was seen, unless that is impossible."""
@@ -83,34 +85,38 @@ def checked_capture(seen: float, present: float, argument: str) -> float:
 def placed_with_spike_ins(fit: AnyFit, statistics: Statistics, amounts: np.ndarray, totals: np.ndarray) -> AnyFit:
     """Measure the capture of cells that have been placed under a fit with spike-ins, if they have some too."""
     spikes = SpikeIns.scanned(statistics, amounts, totals)
-    real = totals >= min(fit.depth_floor, np.median(totals))  # of a shallow query, the deeper half counts
-    if not spikes.seen[real].any():
+    above_floor = totals >= min(fit.depth_floor, np.median(totals))  # of a shallow query, the deeper half counts
+    if not spikes.seen[above_floor].any():
         messages.warn(
             "The query shows none of the reference's spike-ins. Its capture is therefore read from depth, and includes "
             "the cells' size; `denoised` is for cells of the reference's mean size, and no content is written."
         )
         return fit
-    spikes.mean_capture(real)  # refuses wrong units
-    return with_spike_ins(fit, spikes, totals, real)
+    spikes.mean_capture(above_floor)  # refuses wrong units
+    return with_spike_ins(fit, spikes, totals, above_floor)
 
 
-def with_spike_ins(fit: AnyFit, spikes: SpikeIns, totals: np.ndarray, real: np.ndarray) -> AnyFit:
+def with_spike_ins(fit: AnyFit, spikes: SpikeIns, totals: np.ndarray, above_floor: np.ndarray) -> AnyFit:
     """Give the cells their measured capture and content. New cells share the fit's trend, unless they refute it."""
-    trend = None if fit.spike_trend is None else Trend(**fit.spike_trend)
-    teachers = np.flatnonzero(real & (spikes.added > 0))
-    sample = spikes.of(np.random.default_rng(0).permutation(teachers)[:_MOST_CELLS])
-    own = _learn_trend(sample)
-    if trend is None:
-        trend = own
-        fit = fit.changed(spike_trend=own._asdict())
-    elif own.log_likelihood(sample) - trend.log_likelihood(sample) > _CLEARLY_BETTER:
-        trend = own
-    if lacking := np.count_nonzero(spikes.added == 0):
+    spiked = np.flatnonzero(above_floor & (spikes.added > 0))
+    subsample = spikes.of(np.random.default_rng(0).permutation(spiked)[:_MOST_CELLS])
+    trend = _learn_trend(subsample)
+    if fit.spike_trend is None:
+        fit = fit.changed(spike_trend=trend._asdict())
+    else:
+        fitted_trend = Trend(**fit.spike_trend)
+        refuted = trend.log_likelihood(subsample) - fitted_trend.log_likelihood(subsample) > _CLEARLY_BETTER
+        if not refuted:
+            trend = fitted_trend
+
+    n_lacking = np.count_nonzero(spikes.added == 0)
+    if n_lacking:
         messages.warn(
-            f"{lacking:,} of {len(totals):,} cells show no spike-in where dozens are due, so none seems to have been "
+            f"{n_lacking:,} of {len(totals):,} cells show no spike-in where dozens are due, so none seems to have been "
             "added. Their capture and molecules are not measured, but taken from other cells of their depth."
         )
 
+    # The Gamma prior is conjugate to the Poisson count.
     shape = 1 / trend.dispersion + spikes.seen
     rate = 1 / (trend.dispersion * trend.mean(spikes.log_depth)) + spikes.added
     capture = np.minimum(shape / rate, 1)
@@ -127,33 +133,41 @@ def _not_spiked(seen: np.ndarray, totals: np.ndarray) -> np.ndarray:
     showing = (seen > 0) & (totals > 0)
     if not showing.any():
         return showing
-    due = np.median(seen[showing]) * np.minimum(totals / np.median(totals[showing]), 1)
+    relative_depth = totals / np.median(totals[showing])
+    due = np.median(seen[showing]) * np.minimum(relative_depth, 1)  # a deep cell may be large, and not well captured
     return (seen == 0) & (due >= _SURELY_SEEN)
 
 
 def _learn_trend(spikes: SpikeIns) -> Trend:
     """Take the most probable line, and the posterior mean of φ, whose mode is often 0 when molecules are few."""
-    n_cells = len(spikes.seen)
-    molecules = spikes.seen.sum() + 0.5  # Jeffreys' prior, which keeps the level finite
-    level = min(np.log(molecules / spikes.added.sum()), 0)
-    ends = float(spikes.log_depth.min()), float(spikes.log_depth.max())
+    molecules = spikes.seen.sum() + _JEFFREYS
+    trend = _most_probable_trend(spikes, first_level=min(np.log(molecules / spikes.added.sum()), 0))
 
-    def trend_at(x: np.ndarray) -> Trend:
-        return Trend(float(x[0]), float(x[1]), float(np.exp(2 * x[2])), *ends)
+    log_likelihood = np.array([trend._replace(dispersion=spread**2).log_likelihood(spikes) for spread in _SPREADS])
+    weights = special.softmax(log_likelihood + np.log(_SPREADS))  # a flat prior, on a geometric grid
+    dispersion = weights @ _SPREADS**2
+    # The line's two coefficients are uncertain too.
+    of_line = 2 * (dispersion / len(spikes.seen) + 1 / molecules)
+    return trend._replace(dispersion=float(dispersion + of_line))
 
-    def loss(x: np.ndarray) -> float:
-        return -(trend_at(x).log_likelihood(spikes) + _SLOPE_PRIOR.logpdf(x[1]) + x[0] / 2) / n_cells
 
-    bounds = [(None, 0), _SLOPE_PRIOR.interval(0.9999), np.log(_SPREADS[[0, -1]])]
-    start = [level, _SLOPE_PRIOR.mean(), np.log(_SPREADS).mean()]
+def _most_probable_trend(spikes: SpikeIns, first_level: float) -> Trend:
+    lowest = float(spikes.log_depth.min())
+    highest = float(spikes.log_depth.max())
+
+    def trend_at(point: np.ndarray) -> Trend:
+        level, slope, log_spread = point
+        return Trend(float(level), float(slope), float(np.exp(2 * log_spread)), lowest, highest)
+
+    def loss(point: np.ndarray) -> float:
+        trend = trend_at(point)
+        log_posterior = trend.log_likelihood(spikes) + _SLOPE_PRIOR.logpdf(trend.slope) + _JEFFREYS * trend.level
+        return -log_posterior / len(spikes.seen)
+
+    log_spreads = np.log(_SPREADS)
+    start = [first_level, _SLOPE_PRIOR.mean(), log_spreads.mean()]
+    bounds = [(None, 0), _SLOPE_PRIOR.interval(0.9999), (log_spreads[0], log_spreads[-1])]
     # Nelder and Mead's method takes no differences, which rounding spoils where φ is near 0.
     simplex = np.vstack([start, start + np.eye(3) / 2])
     found = optimize.minimize(loss, start, method="Nelder-Mead", bounds=bounds, options={"initial_simplex": simplex})
-    trend = trend_at(found.x)
-
-    likelihood = np.array([trend._replace(dispersion=spread**2).log_likelihood(spikes) for spread in _SPREADS])
-    weights = special.softmax(likelihood + np.log(_SPREADS))  # a flat prior, on a geometric grid
-    dispersion = weights @ _SPREADS**2
-    # The line's two coefficients are uncertain too.
-    of_line = 2 * (dispersion / n_cells + 1 / molecules)
-    return trend._replace(dispersion=float(dispersion + of_line))
+    return trend_at(found.x)

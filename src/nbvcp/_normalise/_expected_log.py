@@ -109,7 +109,7 @@ def _look_up(
 
 
 @numba.njit(inline="always")
-def _beyond_table(count: int, q: float, scratch: _Scratch) -> float:
+def _beyond_table(count: np.int64, q: float, scratch: _Scratch) -> float:
     """Return L for one large count, by exponentiation by squaring."""
     base, power, copy = scratch
     _start(q, base, power)

@@ -4,8 +4,8 @@ import numpy as np
 
 from .._base import _messages as messages
 
-# The floor is the UMIs that an empty droplet may hold. That is more in deep data and fewer in shallow data, so it is kept
-# between two fractions of a typical cell's total.
+# The floor is the UMIs that an empty droplet may hold. That is more in deep data and fewer in shallow data, so it is
+# kept between two fractions of a typical cell's total.
 _DROPLET = 100
 _TYPICAL_OVER_LOWEST_FLOOR = 50
 _TYPICAL_OVER_HIGHEST_FLOOR = 10

@@ -144,7 +144,13 @@ def _step(program: Program, position: _Position, inputs: Inputs, step_scale: flo
         flat, adam = shortened(_ADAM, natural * step_scale**0.5, flat, state.adam, step_scale**0.5)
         return _Position(unravel(flat), adam)
 
-    natural_adam = Optimizer(lambda _: position, update, lambda state: state.params)  # type: ignore[arg-type]
+    def init(_params: Params) -> _Position:
+        return position
+
+    def get_params(state: _Position) -> Params:
+        return state.params
+
+    natural_adam = Optimizer(init, update, get_params)  # type: ignore[arg-type]
     svi = SVI(program.model, program.guide, natural_adam, QuadratureELBO(program))
     with at_means():
         before = svi.init(jax.random.key(0), inputs)

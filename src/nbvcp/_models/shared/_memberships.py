@@ -27,20 +27,22 @@ def assign(statistics: Statistics, solution: Solution, weights: np.ndarray) -> A
     """Return each cell's posterior over the components."""
     pairs = PairIndex(statistics.histogram, len(statistics.mask))
     totals, depth_class = np.unique(statistics.totals, return_inverse=True)
-    evidence = given_totals(totals[:, None], np.nansum(solution.r, 0), solution.odds, solution.capture_prior)
+    evidence = given_totals(totals[:, None], solution.r_total, solution.odds, solution.capture_prior)
+    by_depth = evidence.log_evidence + np.log(weights)  # distinct totals × components
     # What each (gene, count) pair adds to the log-likelihood, whatever the capture: pairs × components.
     value = pairs.value[:, None]
-    table = np.nan_to_num(log_coefficient(value, solution.r[pairs.gene]) + value * np.log(solution.odds))
-    work = partial(_assign_block, pairs=pairs, table=table, by_depth=evidence.log_evidence + np.log(weights))
+    by_pair = log_coefficient(value, solution.r[pairs.gene]) + value * np.log(solution.odds)
+    by_pair = np.nan_to_num(by_pair)  # features outside the fit add nothing
+    work = partial(_assign_block, pairs=pairs, by_pair=by_pair, by_depth=by_depth)
     cells, sums = statistics.reduce(work, depth_class)
     return Assignment(cells["membership"], cells["log_predictive"], pairs.histogram(sums["cells"]))
 
 
 def _assign_block(
-    block: sparse.csr_array, depth_class: np.ndarray, *, pairs: PairIndex, table: np.ndarray, by_depth: np.ndarray
+    block: sparse.csr_array, depth_class: np.ndarray, *, pairs: PairIndex, by_pair: np.ndarray, by_depth: np.ndarray
 ) -> Summary:
     indicators = pairs.indicators(block)
-    scores = indicators @ table + by_depth[depth_class]
+    scores = indicators @ by_pair + by_depth[depth_class]
     log_predictive = logsumexp(scores, axis=1)
     membership = np.exp(scores - log_predictive[:, None])
     membership[membership < _NEGLIGIBLE] = 0

@@ -1,10 +1,12 @@
 """What a cell's total says of its capture."""
 
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
-from .._capture import Posterior, first_guess, integrate
+from ..._base._types import Array, ArrayT
+from .._capture import BetaPrior, Posterior, first_guess, integrate
 
 
 class Solution(NamedTuple):
@@ -16,22 +18,32 @@ class Solution(NamedTuple):
     log_odds_sd: float
     capture_prior: np.ndarray | None
 
+    @property
+    def r_total(self) -> np.ndarray:
+        """Each group's sum of `r` over the genes in the fit."""
+        return np.nansum(self.r, 0)
 
-def saturation_term(total: Any, r_total: Any, theta: Any, xp: Any) -> Any:
+
+def saturation_term(total: Array, r_total: Array, theta: ArrayT, xp: ModuleType) -> ArrayT:
     """Return a cell's part of the log-likelihood, besides total · log θ. `xp` is NumPy or its JAX counterpart."""
     return -(total + r_total) * xp.log1p(theta)
 
 
-def given_totals(totals: np.ndarray, r_total: np.ndarray, odds: float, prior: Any) -> Posterior:
+def given_totals(totals: np.ndarray, r_total: np.ndarray, odds: float, prior: BetaPrior | None) -> Posterior:
     """Return the posterior of capture."""
-    guess = first_guess(totals, r_total * odds)
-    return integrate(totals, lambda x: saturation_term(totals, r_total, odds * np.exp(x), np), guess, prior)
+
+    def rest(log_capture: np.ndarray) -> np.ndarray:
+        return saturation_term(totals, r_total, odds * np.exp(log_capture), np)
+
+    return integrate(totals, rest, first_guess(totals, r_total * odds), prior)
 
 
 def capture_from_totals(totals: np.ndarray, group: np.ndarray, solution: Solution) -> tuple[np.ndarray, np.ndarray]:
     """Return the mean and the coefficient of variation of capture, solving each distinct case once."""
-    r_total = np.nansum(solution.r, 0)
-    keys, members = np.unique(totals * len(r_total) + group, return_inverse=True)
-    posterior = given_totals(keys // len(r_total), r_total[keys % len(r_total)], solution.odds, solution.capture_prior)
+    r_total = solution.r_total
+    n_groups = len(r_total)
+    cases, case_of_cell = np.unique(totals * n_groups + group, return_inverse=True)
+    case_total, case_group = np.divmod(cases, n_groups)
+    posterior = given_totals(case_total, r_total[case_group], solution.odds, solution.capture_prior)
     capture, cv = posterior.moments()
-    return capture[members], cv[members]
+    return capture[case_of_cell], cv[case_of_cell]
