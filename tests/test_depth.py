@@ -50,13 +50,16 @@ def test_dropping_genes_changes_no_depth(pbmc, model, key):
     part = pbmc[:, ::4].copy()
     nv.tl.nbvcp(part, key_added=key, **model)
     np.testing.assert_array_equal(dense(part.layers[f"{key}_log1p"]), dense(part.X))
-    cells = part.obs[part.obs.get(f"{key}_component", part.obs["label"].map(lambda _: "0")) == "0"]
+    cells = part.obs
+    if "n_components" in model:  # capture follows the total within a component
+        cells = cells[cells[f"{key}_component"] == "0"]
     assert cells[f"{key}_capture"].corr(pbmc.obs["nbvcp_total"]) > (0.8 if "shared_p" in model else 0.9999)
 
 
 def test_dropping_genes_changes_no_ratio_of_shares(pbmc):
     nv.pp.normalize(pbmc)
-    part, changes = pbmc[:, ::4].copy(), []
+    part = pbmc[:, ::4].copy()
+    changes = []
     for adata in (part, pbmc):
         nv.tl.markers(adata, "label", groups="CD19+ B")
         table = nv.get.markers(adata).set_index("names").loc[part.var_names].query("mean_group > 0")

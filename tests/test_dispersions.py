@@ -27,9 +27,10 @@ def pbmc():
 
 
 def test_dispersions_are_those_of_a_plain_fit(pbmc):
-    genes, size = pbmc[:, pbmc.var["nbvcp_mean"] > 0.3][:, ::6], pbmc.obs["nbvcp_relative_capture"].to_numpy()
+    genes = pbmc[:, pbmc.var["nbvcp_mean"] > 0.3][:, ::6]
+    size = pbmc.obs["nbvcp_relative_capture"].to_numpy()
     expected = np.array([maximum_likelihood(counts, size) for counts in dense(genes.X).T])
-    np.testing.assert_allclose(genes.var["nbvcp_dispersion"][expected > 0.1], expected[expected > 0.1], rtol=0.2)
+    np.testing.assert_allclose(genes.var["nbvcp_dispersion"][expected > 0.1], expected[expected > 0.1], rtol=0.1)
 
 
 def test_under_the_shared_model_they_are_one_over_r_with_calibrated_intervals():
@@ -57,7 +58,7 @@ def test_one_cell_makes_no_large_dispersion(gene, burst, seed):
     before = own_dispersions(counts)[gene]
     counts[0, gene] += burst
     # The cell may about double the pairs of molecules, whose number is proportional to 1 + φ.
-    assert 1 + own_dispersions(counts)[gene] < 3 * (1 + before)
+    assert 1 + own_dispersions(counts)[gene] < 2 * (1 + before)
 
 
 def test_a_gene_that_one_cell_or_none_shows_is_taken_to_be_typical():
@@ -84,22 +85,22 @@ def test_groups_get_their_own():
     adata = nv.datasets.simulate(1500, 200, n_groups=2)
     nv.tl.nbvcp(adata, groupby="true_group", outputs=())
     error = np.log(adata.varm["nbvcp_dispersion"] * adata.varm["true_r"])[adata.varm["nbvcp_mean"] > 0.5]
-    assert np.abs(error).mean() < 0.15
+    assert np.abs(error).mean() < 0.125
 
 
 @pytest.mark.parametrize("variant", ["default", "own_p", "groups", "mixture", "factors"])
 @NOISE_ALONE
-def test_pooled_values_count_real_cells_only(fits, variant):
+def test_pooled_values_count_only_cells_above_the_floor(fits, variant):
     cells = fits(variant)
     barcodes = sparse.csr_matrix(np.random.default_rng(0).poisson(1.5 * cells.var["nbvcp_share"], (2000, cells.n_vars)))
     both = ad.AnnData(sparse.vstack([cells.X, barcodes], format="csr"))
     both.obs["true_group"] = pd.Categorical([*cells.obs["true_group"], *[None] * 2000])
     nv.tl.nbvcp(both, outputs=(), **VARIANTS[variant])
-    real = (both.obs["nbvcp_total"] >= both.uns["nbvcp"]["depth_floor"]).to_numpy()
-    assert 195 <= real.sum() <= 200
-    np.testing.assert_allclose(both.var["nbvcp_mean"], dense(both.X)[real].mean(0))
+    above_floor = (both.obs["nbvcp_total"] >= both.uns["nbvcp"]["depth_floor"]).to_numpy()
+    assert 195 <= above_floor.sum() <= 200
+    np.testing.assert_allclose(both.var["nbvcp_mean"], dense(both.X)[above_floor].mean(0))
     for name in ("nbvcp_dispersion", "nbvcp_r"):
-        assert np.median(both.var[name].to_numpy() / cells.var[name]) == pytest.approx(1, abs=0.15)
+        assert np.median(both.var[name].to_numpy() / cells.var[name]) == pytest.approx(1, abs=0.08)
 
 
 def test_empty_components_are_dropped():
@@ -121,6 +122,7 @@ def test_intervals_cover_the_counts_from_before_thinning():
     nv.pp.thin(adata, totals.min() / totals, key_added="truth")  # the model reads all differences in depth as capture
     nv.pp.thin(adata, 0.25, layer="truth")
     nv.tl.nbvcp(adata, layer="thinned", mean_capture=0.25, outputs=())
-    summary, truth = nv.get.expression(adata, "denoised", interval=0.95), dense(adata.layers["truth"])
+    summary = nv.get.expression(adata, "denoised", interval=0.95)
+    truth = dense(adata.layers["truth"])
     covered = (summary["lower"] <= truth) & (truth <= summary["upper"])
-    assert covered.loc[:, truth.mean(0) > 1].mean(axis=None) > 0.93
+    assert covered.loc[:, truth.mean(0) > 1].mean(axis=None) > 0.95

@@ -37,19 +37,20 @@ def test_means_agree_with_nuts(problem):
     fit = nv.tl.nbvcp(problem, priors=PRIORS, copy=True)
     sampled_theta = samples["capture"] * (samples["p"] / (1 - samples["p"]))[:, None]
     for ours, sampled in ((fit.var["nbvcp_r"], samples["r"].reshape(-1, 25)), (theta(fit)[:, 0], sampled_theta)):
-        assert np.abs((ours - sampled.mean(0)) / sampled.std(0)).max() < 0.3
-    np.testing.assert_allclose(fit.var["nbvcp_r_sd"], samples["r"].reshape(-1, 25).std(0), rtol=0.2)
+        assert np.abs((ours - sampled.mean(0)) / sampled.std(0)).max() < 0.2
+    np.testing.assert_allclose(fit.var["nbvcp_r_sd"], samples["r"].reshape(-1, 25).std(0), rtol=0.15)
 
 
 def test_stored_capture_is_the_guides():
     problem = nv.datasets.simulate(50, 400, r=np.geomspace(0.3, 15, 400))
     data = shared_data(problem.X.toarray())
     params = _shared_fit.optimise(data, Optimiser(nv.SVIOptions()))
-    mean, precision = special.expit(params["capture_loc"]), np.exp(params["capture_log_precision"])
+    mean = special.expit(params["capture_loc"])
+    precision = np.exp(params["capture_log_precision"])
     guide = stats.beta(precision / (1 - mean), precision / mean)
     fit = nv.tl.nbvcp(problem, priors=PRIORS, copy=True)
-    np.testing.assert_allclose(fit.obs["nbvcp_capture"], guide.mean(), rtol=0.005)
-    np.testing.assert_allclose(fit.obs["nbvcp_capture_sd"], guide.std(), rtol=0.03)
+    np.testing.assert_allclose(fit.obs["nbvcp_capture"], guide.mean(), rtol=0.001)
+    np.testing.assert_allclose(fit.obs["nbvcp_capture_sd"], guide.std(), rtol=0.005)
 
 
 @pytest.mark.parametrize("mean_theta", [0.2, 2])
@@ -73,8 +74,8 @@ def test_a_start_at_the_priors_reaches_the_same_fit(problem, priors):
     default = nv.tl.nbvcp(problem, priors=priors, copy=True)
     slow = nv.tl.nbvcp(problem, priors=priors, svi=nv.SVIOptions(start="prior"), copy=True)
     assert slow.uns["nbvcp"]["elbo"][0] < default.uns["nbvcp"]["elbo"][0] - 100
-    np.testing.assert_allclose(slow.var["nbvcp_r"], default.var["nbvcp_r"], rtol=0.03)
-    np.testing.assert_allclose(theta(slow), theta(default), rtol=0.03)
+    np.testing.assert_allclose(slow.var["nbvcp_r"], default.var["nbvcp_r"], rtol=0.003)
+    np.testing.assert_allclose(theta(slow), theta(default), rtol=0.003)
 
 
 def test_the_textbook_route_reaches_the_same_fit(problem):
@@ -109,7 +110,7 @@ def test_changing_the_model_changes_the_fit(problem, monkeypatch, shared_p):
     monkeypatch.setattr(module, "PROGRAM", module.PROGRAM._replace(model=with_a_factor(module.PROGRAM.model)))
     changed = nv.tl.nbvcp(problem, shared_p=shared_p, copy=True)
     assert changed.var["nbvcp_r"].sum() < 0.8 * plain.var["nbvcp_r"].sum()
-    np.testing.assert_allclose(changed.var["nbvcp_r"], expected.var["nbvcp_r"], rtol=0.03)
+    np.testing.assert_allclose(changed.var["nbvcp_r"], expected.var["nbvcp_r"], rtol=0.003)
 
 
 def test_running_out_of_steps_warns_at_the_caller(small):
@@ -123,7 +124,8 @@ def test_running_out_of_steps_warns_at_the_caller(small):
 def test_reordering_reorders_the_results(seed):
     rng = np.random.default_rng(seed)
     adata = nv.datasets.simulate(40, 30, rng=seed)
-    cells, genes = rng.permutation(40), rng.permutation(30)
+    cells = rng.permutation(40)
+    genes = rng.permutation(30)
     shuffled = nv.tl.nbvcp(adata[cells][:, genes], copy=True)
     assert_same_results(shuffled, nv.tl.nbvcp(adata, copy=True)[cells][:, genes], skip=["seed"])
 
@@ -157,4 +159,7 @@ def test_small_and_shallow_fits_converge_near_the_counts(seed, n_cells, n_genes,
     uns = adata.uns["nbvcp"]
     assert uns["elbo"][-1] < 0
     fitted = adata.obs["nbvcp_total"].to_numpy() > 0  # empty cells are left out of the likelihood
-    assert uns["r_total"] * theta(adata)[fitted].sum() == pytest.approx(adata.X.sum(), rel=0.5)
+    fitted_over_seen = uns["r_total"] * theta(adata)[fitted].sum() / adata.X.sum()
+    # Under the weak prior, the posterior of θ is skewed, which puts its mean up to 1 / Σ r above its estimate.
+    skew = 1 / uns["r_total"]
+    assert 0.96 < fitted_over_seen < 1.02 + skew

@@ -29,7 +29,7 @@ from nbvcp._models.shared._memberships import assign
 from nbvcp._models.shared._totals import Solution
 from nbvcp._svi import _quadrature, _special
 from nbvcp._svi._optimiser import Optimiser
-from nbvcp._svi._padding import pad
+from nbvcp._svi._padding import Axis, padded
 from nbvcp._svi._program import QuadratureELBO
 
 PRIORS = nv.Priors(capture=(2, 18))
@@ -48,12 +48,12 @@ def statistics_of(counts):
 def shared_data(counts, group=None, variable_capture=True):
     """Give each cell its own class, as the oracle does."""
     group = np.zeros(len(counts), dtype=int) if group is None else group
-    statistics, shape = statistics_of(counts), (group.max() + 1, counts.shape[1])
+    statistics = statistics_of(counts)
+    shape = (group.max() + 1, counts.shape[1])
     histogram = sums_by(statistics, group)[0]
     classes = DepthClasses(group, statistics.totals.astype(float), np.ones(len(counts)))
-    return _shared_fit.prepare(
-        histogram, classes, shape, Plan(priors=PRIORS) if variable_capture else Plan(variable_capture=False)
-    )
+    plan = Plan(priors=PRIORS) if variable_capture else Plan(variable_capture=False)
+    return _shared_fit.prepare(histogram, classes, shape, plan)
 
 
 def observed_log_probability(model, data, values):
@@ -64,7 +64,8 @@ def observed_log_probability(model, data, values):
 def random_problem(seed, largest=50, shape=(12, 7)):
     rng = np.random.default_rng(seed)
     counts = (largest ** rng.random(shape)).astype(int) * (rng.random(shape) < 0.6)
-    counts[:, 0], counts[0] = counts[:, 0] + 1, counts[0] + 1
+    counts[:, 0] += 1  # no cell is empty
+    counts[0] += 1  # nor any gene
     counts[1, 1] = largest
     return counts, rng.lognormal(0, 2, shape[1]), rng.uniform(0.05, 0.99), rng.uniform(0.01, 1, shape[0])
 
@@ -96,7 +97,8 @@ def test_constant_capture_is_totals_times_dirichlet_multinomial(seed):
 
 def test_groups_equal_scipy():
     counts, r, p, capture = random_problem(0)
-    group, r = np.arange(len(counts)) % 3, np.outer([1, 0.1, 5], r)
+    group = np.arange(len(counts)) % 3
+    r = np.outer([1, 0.1, 5], r)
     ours = observed_log_probability(_shared.model, shared_data(counts, group), {"r": r, "p": p, "capture": capture})
     assert ours == pytest.approx(oracle.log_pmf(counts, r[group], p, capture).sum(), rel=1e-9)
 
@@ -105,7 +107,8 @@ def genewise_problem(shared_p, zero_inflated):
     rng = np.random.default_rng(3)
     p = np.full(40, 0.95) if shared_p else rng.uniform(0.5, 0.995, 40)
     gate = rng.uniform(0.001, 0.5, 40) * zero_inflated
-    r, capture = rng.lognormal(0.5, 1.2, 40), np.geomspace(0.01, 0.5, 60)
+    r = rng.lognormal(0.5, 1.2, 40)
+    capture = np.geomspace(0.01, 0.5, 60)
     counts = nv.datasets.simulate(60, 40, r=r, p=p, gate=gate, capture=capture).X.toarray()
     counts[-1] += 1
     return counts, p, capture, CountDistribution(r, p / (1 - p), gate)
@@ -143,10 +146,10 @@ def test_genewise_equals_scipy(shared_p, zero_inflated):
 
 def integrated(counts, r, p, gate, prior):
     capture = np.geomspace(1e-5, 1 - 1e-9, 2000)
-    log_joint = (
-        oracle.log_pmf(counts, r, p, capture[:, None], gate).sum(2) + stats.beta.logpdf(capture, *prior)[:, None]
-    )
-    return log_joint.max(0) + np.log(integrate.simpson(np.exp(log_joint - log_joint.max(0)), capture, axis=0))
+    log_likelihood = oracle.log_pmf(counts, r, p, capture[:, None], gate).sum(2)
+    log_joint = log_likelihood + stats.beta.logpdf(capture, *prior)[:, None]
+    peak = log_joint.max(0)
+    return peak + np.log(integrate.simpson(np.exp(log_joint - peak), capture, axis=0))
 
 
 @GENEWISE
@@ -161,7 +164,8 @@ def test_genewise_predictive_integrates_capture_out(shared_p, zero_inflated, mon
 def test_mixture_sums_components_out():
     counts, p, _, genes = genewise_problem(True, False)
     r = genes.r[:, None] * np.random.default_rng(0).lognormal(0, 0.2, (40, 3))
-    weights, prior = np.array([0.2, 0.3, 0.5]), np.array([[2.0, 3, 4], [9, 9, 20]])
+    weights = np.array([0.2, 0.3, 0.5])
+    prior = np.array([[2.0, 3, 4], [9, 9, 20]])
     ours = assign(statistics_of(counts), Solution(r, r, genes.theta[0], 0.1, prior), weights).log_predictive
     literal = [np.log(weights[k]) + integrated(counts, r[:, k], p, 0.0, prior[:, k]) for k in range(3)]
     np.testing.assert_allclose(ours, special.logsumexp(literal, axis=0), rtol=1e-6)
@@ -172,9 +176,9 @@ def sampled_and_exact_losses(program, data):
     def loss(objective, key):
         return objective.loss(key, data.start, program.model, program.guide, data)
 
-    return jax.vmap(partial(loss, Trace_ELBO()))(jax.random.split(jax.random.key(0), 4000)), loss(
-        QuadratureELBO(program), None
-    )
+    keys = jax.random.split(jax.random.key(0), 4000)
+    sampled = jax.vmap(partial(loss, Trace_ELBO()))(keys)
+    return sampled, loss(QuadratureELBO(program), None)
 
 
 def monte_carlo_and_quadrature(program, data):
@@ -191,12 +195,9 @@ def test_quadrature_elbo_equals_the_monte_carlo_one(p):
     fitted = _shared_fit.optimise(data, Optimiser(nv.SVIOptions()))
     # Padding gives the three cases one shape, which is compiled once.
     data = data._replace(start=fitted)
-    pairs = {
-        name: pad(getattr(data, name), 2048, zeros=name == "pair_cells") for name in data._fields if "pair" in name
-    }
-    cells = {name: pad(getattr(data, name), 60, zeros=name == "cells") for name in ("group", "total", "cells")}
-    start = {name: pad(values, 60) if "capture" in name else values for name, values in fitted.items()}
-    mean, error, exact = monte_carlo_and_quadrature(_shared.PROGRAM, data._replace(start=start, **pairs, **cells))
+    pairs = Axis(2048, weights=("pair_cells",), others=("pair_slot", "pair_value"))
+    cells = Axis(60, weights=("cells",), others=("group", "total", "capture_loc", "capture_log_precision"))
+    mean, error, exact = monte_carlo_and_quadrature(_shared.PROGRAM, padded(data, pairs, cells))
     assert error < 0.5
     assert abs(mean - exact) < 4 * error
 
@@ -220,7 +221,8 @@ def test_special_functions_and_their_derivatives():
 
 @given(st.floats(0.05, 1e6), st.floats(0.5, 1e6))
 def test_quadrature_points_have_the_expected_sufficient_statistics(a, b):
-    weights, x = np.array([1, 4, 1]) / 6, np.array(_quadrature.Gamma(a, b).points())
+    weights = np.array([1, 4, 1]) / 6
+    x = np.array(_quadrature.Gamma(a, b).points())
     np.testing.assert_allclose([x, np.log(x)] @ weights, [a / b, special.digamma(a) - np.log(b)], 1e-9, 1e-9)
     x = np.array(_quadrature.Beta(a, b).points())
     expected = special.digamma([a, b]) - special.digamma(a + b)

@@ -21,9 +21,8 @@ CONTAINERS = pytest.mark.parametrize("container", [sparse.csr_matrix, sparse.csc
 
 
 def chunked(adata, chunks, container=sparse.csr_matrix):
-    matrix = da.from_array(dense(adata.X), chunks=chunks).map_blocks(
-        container, meta=container(np.zeros((0, 0), np.int32))
-    )
+    meta = container(np.zeros((0, 0), np.int32))
+    matrix = da.from_array(dense(adata.X), chunks=chunks).map_blocks(container, meta=meta)
     return ad.AnnData(matrix, obs=adata.obs[["true_group"]].copy(), var=adata.var[[]].copy())
 
 
@@ -37,8 +36,14 @@ def test_any_chunking_gives_the_same_lazy_layers(small, container, chunks):
 
 
 def test_the_default_fit_reads_each_chunk_once(small):
-    reads, lazy = [], chunked(small, (30, -1))
-    lazy.X = lazy.X.map_blocks(lambda chunk: reads.append(chunk.shape) or chunk, meta=lazy.X._meta)
+    reads = []
+    lazy = chunked(small, (30, -1))
+
+    def noted(chunk):
+        reads.append(chunk.shape)
+        return chunk
+
+    lazy.X = lazy.X.map_blocks(noted, meta=lazy.X._meta)
     nv.tl.nbvcp(lazy)
     assert reads == [(30, 60)] * 4
 
@@ -80,7 +85,8 @@ def test_a_csc_file_is_rechunked_by_a_method_that_takes_sparse_chunks(client, fi
 @pytest.mark.parametrize("how", ["workers", "backed"])
 def test_the_test_by_sample_needs_no_counts_in_memory(client, how, tmp_path):
     local = nv.datasets.simulate(200, 150, n_groups=2)
-    local.obs["donor"], local.obs["type"] = np.arange(200) % 5, np.arange(200) // 100
+    local.obs["donor"] = np.arange(200) % 5
+    local.obs["type"] = np.arange(200) // 100
     local.write_h5ad(tmp_path / "x.h5ad")
     other = ad.read_h5ad(tmp_path / "x.h5ad", backed="r") if how == "backed" else chunked(local, (70, -1))
     other.obs = local.obs.copy()
@@ -123,15 +129,16 @@ def test_files_are_fitted_in_blocks_and_layers_streamed_to_disk(small, tmp_path,
     small.X = container(dense(small.X))
     small.write_h5ad(tmp_path / "counts.h5ad")
     monkeypatch.setattr(_blocks, "BLOCK_SIZE", 100)
-    adata = (
-        ad.read_h5ad(tmp_path / "counts.h5ad", backed="r")
-        if how == "backed"
-        else ad.experimental.read_lazy(tmp_path / "counts.h5ad")
-    )
+    if how == "backed":
+        adata = ad.read_h5ad(tmp_path / "counts.h5ad", backed="r")
+        write = ad.AnnData.write_h5ad
+    else:
+        adata = ad.experimental.read_lazy(tmp_path / "counts.h5ad")
+        write = nv.io.write
     nv.tl.nbvcp(adata, outputs=["log1p", "residuals"], groupby="true_group")
     assert isinstance(adata.layers["nbvcp_log1p"], da.Array)
     assert nv.get.expression(adata, "norm").equals(nv.get.expression(expected, "norm"))
-    (ad.AnnData.write_h5ad if how == "backed" else nv.io.write)(adata, tmp_path / "fitted.h5ad")
+    write(adata, tmp_path / "fitted.h5ad")
     assert_same_results(ad.read_h5ad(tmp_path / "fitted.h5ad"), expected, rtol=0)
     again = ad.experimental.read_lazy(tmp_path / "fitted.h5ad")
     np.testing.assert_allclose(nv.get.expression(again, "residuals"), expected.layers["nbvcp_residuals"], rtol=1e-5)
@@ -141,7 +148,8 @@ def test_files_are_fitted_in_blocks_and_layers_streamed_to_disk(small, tmp_path,
 def test_files_keep_their_raw_and_stay_backed(small, tmp_path, step):
     small.raw = ad.AnnData(2 * small.X, obs=small.obs, var=small.var)
     small.write_h5ad(tmp_path / "in.h5ad")
-    backed, lazy = ad.read_h5ad(tmp_path / "in.h5ad", backed="r"), ad.experimental.read_lazy(tmp_path / "in.h5ad")
+    backed = ad.read_h5ad(tmp_path / "in.h5ad", backed="r")
+    lazy = ad.experimental.read_lazy(tmp_path / "in.h5ad")
     if step is not nv.pp.normalize:
         step(backed)
         assert backed.isbacked

@@ -176,7 +176,7 @@ def test_draws_agree_with_means_and_intervals(fits, variant, kind):
     chosen = {"cells": [0, 1, 2], "genes": np.argsort(-adata.var["nbvcp_mean"].to_numpy())[[0, 10, 40]]}
     summary = nv.get.expression(adata, kind, interval=0.8, **chosen)
     drawn = nv.get.expression(adata, kind, n_draws=20_000, **chosen).groupby("cell", sort=False)
-    np.testing.assert_allclose(drawn.mean(), summary["mean"], rtol=0.05)
+    np.testing.assert_allclose(drawn.mean(), summary["mean"], rtol=0.025)
     rounding = 1 if kind == "denoised" else 0  # molecules are whole
     np.testing.assert_allclose(drawn.quantile(0.9), summary["upper"], rtol=0.06, atol=rounding)
 
@@ -257,4 +257,4 @@ def test_posterior_draws_match_the_stored_summaries(fits, variant):
     np.testing.assert_array_equal(tree.observed_data["counts"], dense(adata[cells, genes].X))
     counts = tree.posterior_predictive["counts"]
     z = (tree.observed_data["counts"] - counts.mean(["chain", "draw"])) / counts.std(["chain", "draw"])
-    np.testing.assert_allclose(z, adata[cells, genes].layers["nbvcp_residuals"], atol=0.3)
+    np.testing.assert_allclose(z, adata[cells, genes].layers["nbvcp_residuals"], atol=0.2)

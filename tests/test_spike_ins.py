@@ -54,7 +54,7 @@ def test_every_model_tells_capture_from_size_in_fits_and_projections(variant):
         assert coverage(cells) >= 0.9
         content = cells.obsm["molecules"].sum(1)
         for estimate in (cells.obs["nbvcp_molecules"], np.nansum(cells.layers["nbvcp_denoised"], axis=1)):
-            assert np.median(np.abs(np.log(estimate / content))) < 0.1
+            assert np.median(np.abs(np.log(estimate / content))) < 0.08
 
 
 @pytest.mark.parametrize("variant", ["default", "factors"])

@@ -28,7 +28,8 @@ def test_own_p_recovers_dispersions_with_calibrated_intervals():
 
 @pytest.mark.parametrize("shared_p", [True, False])
 def test_gates_are_recovered_or_flagged(shared_p):
-    r, gate = np.geomspace(0.01, 40, 240), np.tile([0, 0.2, 0, 0.5], 60)
+    r = np.geomspace(0.01, 40, 240)
+    gate = np.tile([0, 0.2, 0, 0.5], 60)
     adata = nv.datasets.simulate(1500, 240, r=r, gate=gate)
     nv.tl.nbvcp(adata, zero_inflated=True, shared_p=shared_p, outputs=())
     mean = np.asarray(adata.X.mean(0)).ravel()
@@ -49,7 +50,9 @@ def test_groups_recover_their_own_r():
 
 def test_lone_empty_and_unlabelled_cells_get_groups(small, tmp_path):
     labels = pd.Series("a/b", index=small.obs_names, dtype=object)
-    labels.iloc[0], labels.iloc[1], labels.iloc[2:20] = "lone", "empty", None
+    labels.iloc[0] = "lone"
+    labels.iloc[1] = "empty"
+    labels.iloc[2:20] = None
     small.obs["label"] = pd.Categorical(labels, categories=["a/b", "empty", "lone", "unused"])
     small.X = small.X.toarray() * (np.arange(120) != 1)[:, None]
     nv.tl.nbvcp(small, groupby="label", outputs="residuals")
@@ -121,7 +124,8 @@ def test_compare_refuses_what_is_not_a_model(small):
 
 
 def test_the_steps_of_own_p_do_not_grow_with_the_number_of_features():
-    steps, rng = [], np.random.default_rng(0)
+    steps = []
+    rng = np.random.default_rng(0)
     for n_genes in (200, 4000):
         adata = ad.AnnData(rng.poisson(np.outer(rng.lognormal(0, 0.4, 150), rng.lognormal(-1, 1, n_genes))))
         nv.tl.nbvcp(adata, shared_p=False, outputs=())
@@ -142,7 +146,8 @@ def test_the_few_long_rounds_of_large_data_end_where_many_short_ones_do(monkeypa
 def test_windows_place_cells_as_the_whole_range_does(kind, monkeypatch):
     rng = np.random.default_rng(0)
     odds = np.full(300, 400.0) if kind == "gates" else rng.lognormal(6, 1, 300)
-    genes = CountDistribution(rng.gamma(1, 1, 300) + 0.05, odds, rng.random(300) * 0.3 * (kind != "own p"))
+    highest_gate = 0 if kind == "own p" else 0.3
+    genes = CountDistribution(rng.gamma(1, 1, 300) + 0.05, odds, rng.random(300) * highest_gate)
     counts = genes._replace(theta=np.outer(rng.lognormal(-5, 1, 200), odds)).draw(rng)
     counts[:10, 0] += 3000  # like red cells, whose totals are a poor first guess
     statistics = scan(open_counts(counts), np.ones(300, dtype=bool), histogram=True)
