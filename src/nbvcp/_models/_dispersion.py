@@ -26,7 +26,7 @@ _WIDEST = 9.0
 _MOLECULES_PER_UNIT = 20
 _LEAST_START = 0.03  # of φ, since the estimate by moments may be negative
 _PAIRS_TO_TRUST = 10  # a gene with fewer pairs of molecules counts for less in the first trend
-_TREND_STEPS = 5  # in which the prior's trend moves with the genes
+_TREND_STEPS = 5  # in which the prior's trend moves with the genes; after one, rare genes are often a deviation off
 _MOST_STEPS = 35  # after those; only a flat likelihood needs more than a few
 _LONGEST_STEP = 1.5  # in log φ, beyond which the quadratic approximation fails
 _SETTLED = 0.1  # in posterior deviations; a Newton step this short leaves far less to go
@@ -194,19 +194,14 @@ def _solve(histogram: Histogram, bands: Bands) -> tuple[np.ndarray, np.ndarray]:
     # With the trend fixed the genes are independent, and most settle at once.
     variance = np.empty(n_genes)
     moving = np.arange(n_genes)
-    longest = np.full(n_genes, _LONGEST_STEP)
-    step = np.zeros(n_genes)
     for _ in range(_MOST_STEPS):
         slope, curvature, mean[moving] = _derivatives(histogram, bands, log_phi[moving], mean[moving])
         variance[moving] = 1 / (curvature + prior_precision[moving])
         prior_slope = prior_precision * (prior_mean - log_phi)
         newton = (slope + prior_slope[moving]) * variance[moving]
-        # The likelihood is not concave, so a gene that overshoots takes shorter steps.
-        overshot = newton * step[moving] < 0
-        longest[moving[overshot]] /= 2
-        step[moving] = np.clip(newton, -longest[moving], longest[moving])
-        log_phi[moving] += step[moving]
-        unsettled = step[moving] ** 2 >= _SETTLED**2 * variance[moving]
+        step = np.clip(newton, -_LONGEST_STEP, _LONGEST_STEP)
+        log_phi[moving] += step
+        unsettled = step**2 >= _SETTLED**2 * variance[moving]
         if not unsettled.any():
             break
         moving = moving[unsettled]

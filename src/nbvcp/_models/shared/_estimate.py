@@ -9,7 +9,7 @@ from ..._counts import Histogram
 
 _SEARCH_WIDTH = 14.0  # in log R, to either side of the mean total: a factor of a million
 _BISECTIONS = 11  # which leave R within 1%
-_NEWTON_STEPS = 2  # for r / R in each bisection; the last one's answer is a good start
+_NEWTON_STEPS = 2  # for r / R in each bisection; with one, R can end 40% short
 _LONGEST_STEP = 3  # in log r, so that a poor start cannot throw a gene far off
 
 
