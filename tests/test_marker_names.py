@@ -47,6 +47,13 @@ def test_results_survive_zarr_2_with_the_users_labels(adata, options, tmp_path):
     assert sc.pl.rank_genes_groups_dotplot(saved, key="nbvcp_markers", n_genes=2, dendrogram=False, show=False)
 
 
+def test_scanpy_finds_a_reference_whose_label_has_a_colon(adata):
+    nv.tl.markers(adata, "type", reference="CD4: naive")
+    params = adata.uns["nbvcp_markers"]["params"]
+    in_reference = adata.obs[params["groupby"]] == params["reference"]
+    np.testing.assert_array_equal(in_reference, adata.obs["type"] == "CD4: naive")
+
+
 def test_names_that_would_collide_under_within_stay_apart(adata):
     adata.obs["type"] = adata.obs["type"].map({"CD4: naive": "a | b", "CD4_ naive": "a"})
     adata.obs["condition"] = adata.obs["condition"].map({"ctrl": "c", "stim": "b | c"})
@@ -65,6 +72,16 @@ def test_whole_numbers_keep_their_names_beside_a_missing_label(adata, kind):
         nv.tl.markers(adata, "cluster", groups=group, reference=reference)
         assert nv.get.markers(adata, group)["group"].unique().tolist() == ["1"]
         assert adata.uns["nbvcp_markers"]["params"]["reference"] == "0"
+
+
+def test_whole_numbers_keep_their_names_as_cell_types_and_samples(adata):
+    labelled = np.arange(adata.n_obs) > 0
+    adata.obs["type"] = np.where(labelled, np.arange(adata.n_obs) % 2, np.nan)
+    adata.obs["donor"] = adata.obs["donor"].where(labelled)
+    with pytest.warns(UserWarning, match="have no value"):
+        nv.tl.markers(adata, "condition", reference="ctrl", sample="donor", within="type")
+    assert comparisons(adata)["name"].tolist() == ["0 | stim", "1 | stim"]
+    assert set(adata.uns["nbvcp_markers"]["samples"]["sample"]) == set("01234")
 
 
 def test_fractions_keep_their_names(adata):

@@ -1,15 +1,13 @@
 """The marker test's entry in `uns`: Scanpy's record arrays, with a field for each comparison, and a table of those."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._analysis.markers import Absence, Comparison, Design, MarkerTest, Outcome
 from .._base import _messages as messages
-from ._marker_names import Selection, as_text
-from ._marker_samples import sample_sums, unused_sums
+from ._marker_names import Entry, Selection, as_text
+from ._marker_samples import sample_sums, unused_pseudobulks
 
 COLUMNS = (
     "names",
@@ -37,27 +35,28 @@ _MOST_NAMED = 3  # in a warning
 
 def is_ours(entry: object) -> bool:
     """Tell whether an entry of `uns` is the marker test's."""
-    return (
-        isinstance(entry, dict) and isinstance(params := entry.get("params"), dict) and params.get("method") == "nbvcp"
-    )
+    if not isinstance(entry, dict):
+        return False
+    params = entry.get("params")
+    return isinstance(params, dict) and params.get("method") == "nbvcp"
 
 
-def as_entry(table: pd.DataFrame, tested: list[Comparison], test: MarkerTest, genes: np.ndarray) -> dict[str, Any]:
+def as_entry(table: pd.DataFrame, tested: list[Comparison], test: MarkerTest, genes: np.ndarray) -> Entry:
     """Rank the genes of each comparison that was not `skipped`, and add its particulars to the table."""
     names = table["name"][table["skipped"] == ""]
-    entry: dict[str, Any] = {}
+    entry: Entry = {}
     particulars = []
     absences = []
     left_out = []
     for name, comparison, outcome in zip(names, tested, test.outcomes(), strict=True):
         order = np.argsort(-outcome.contrast.score, kind="stable")
-        for column, values in zip(COLUMNS, (genes, *_columns(outcome)), strict=False):
+        for column, values in _columns(outcome, genes).items():
             if column not in entry:
                 entry[column] = np.recarray(len(genes), [(field, _TYPES[column]) for field in names])
             entry[column][name] = values[order]
         particulars.append(_particulars(outcome))
         absences += [(name, absence) for absence in outcome.absences]
-        left_out += unused_sums(name, comparison, outcome, test.design)
+        left_out += unused_pseudobulks(name, comparison, outcome, test.design)
     _warn_of_join(absences, test.design)
     entry["comparisons"] = table.join(pd.DataFrame(particulars, names.index))
     if left_out:
@@ -65,17 +64,31 @@ def as_entry(table: pd.DataFrame, tested: list[Comparison], test: MarkerTest, ge
     return entry | sample_sums(test, tested, genes)
 
 
-def _columns(outcome: Outcome) -> tuple[np.ndarray, ...]:
-    *changes, scores = outcome.contrast
-    in_log2 = [values / np.log(2) for values in changes]
-    pvals = outcome.pvals, outcome.pvals_adj
-    return scores, *in_log2, *pvals, *outcome.means, *outcome.detected, *(outcome.ambient or ())
+def _columns(outcome: Outcome, genes: np.ndarray) -> dict[str, np.ndarray]:
+    columns = {
+        "names": genes,
+        "scores": outcome.contrast.score,
+        "logfoldchanges": outcome.contrast.change / np.log(2),
+        "logfoldchanges_lower": outcome.contrast.lower / np.log(2),
+        "logfoldchanges_upper": outcome.contrast.upper / np.log(2),
+        "pvals": outcome.pvals,
+        "pvals_adj": outcome.pvals_adj,
+        "mean_group": outcome.group.mean,
+        "mean_reference": outcome.reference.mean,
+        "pct_nz_group": outcome.group.detected,
+        "pct_nz_reference": outcome.reference.detected,
+    }
+    if outcome.ambient is not None:
+        columns["ambient_share"] = outcome.ambient.share
+        columns["ambient_explains"] = outcome.ambient.explains
+    return columns
 
 
 def _particulars(outcome: Outcome) -> dict[str, float]:
+    n_group, n_reference = outcome.n_replicates
     return {
-        "n_group": outcome.n_replicates[0],
-        "n_reference": outcome.n_replicates[1],
+        "n_group": n_group,
+        "n_reference": n_reference,
         "n_pairs": outcome.replicates.layout.n_pairs if outcome.replicates else 0,
         "offset": outcome.offset / np.log(2),
         "depth": outcome.equal_depth,
@@ -83,11 +96,8 @@ def _particulars(outcome: Outcome) -> dict[str, float]:
 
 
 def _warn_of_join(absences: list[tuple[str, Absence]], design: Design) -> None:
-    places = []
-    for name, (in_group, sample, n_genes) in sorted(absences, key=lambda entry: -entry[1].n_genes)[:_MOST_NAMED]:
-        side = f"{name!r}" if in_group else f"the reference of {name!r}"
-        of_sample = "" if design.samples is None or sample is None else f"sample {design.samples.names[sample]!r} of "
-        places.append(f"{n_genes:,} in {of_sample}{side}")
+    largest = sorted(absences, key=lambda named: -named[1].n_genes)[:_MOST_NAMED]
+    places = [_place(name, absence, design) for name, absence in largest]
     if places:
         messages.warn(
             f"Many well-expressed genes are exactly zero in all cells of a sample or side: {', '.join(places)}. An "
@@ -96,7 +106,14 @@ def _warn_of_join(absences: list[tuple[str, Absence]], design: Design) -> None:
         )
 
 
-def read_entry(adata: AnnData, key: str) -> dict[str, Any]:
+def _place(name: str, absence: Absence, design: Design) -> str:
+    cells = f"{name!r}" if absence.in_group else f"the reference of {name!r}"
+    if design.samples is not None and absence.sample is not None:
+        cells = f"sample {design.samples.names[absence.sample]!r} of {cells}"
+    return f"{absence.n_genes:,} in {cells}"
+
+
+def read_entry(adata: AnnData, key: str) -> Entry:
     """Return the stored results, under the groups' present names."""
     entry = adata.uns.get(key)
     if not is_ours(entry):
@@ -105,7 +122,7 @@ def read_entry(adata: AnnData, key: str) -> dict[str, Any]:
     return entry
 
 
-def _follow_renaming(entry: dict[str, Any]) -> None:
+def _follow_renaming(entry: Entry) -> None:
     """`AnnData.rename_categories` renames the fields of record arrays, and knows nothing of the tables beside them."""
     if "comparisons" not in entry:
         return
@@ -122,34 +139,44 @@ def _follow_renaming(entry: dict[str, Any]) -> None:
             entry[part] = entry[part].assign(group=[groups.get(group, group) for group in entry[part]["group"]])
 
 
-def _fields(entry: dict[str, Any]) -> list[str]:
+def _fields(entry: Entry) -> list[str]:
     return list(np.asarray(entry["names"]).dtype.names or ())
 
 
-def chosen_comparisons(entry: dict[str, Any], group: Selection | None, within: Selection | None) -> pd.DataFrame:
+def chosen_comparisons(entry: Entry, group: Selection | None, within: Selection | None) -> pd.DataFrame:
     """Return the `within` (if any) and `group` of the tested comparisons that have these labels, by their names."""
     if "comparisons" in entry:
-        labels = entry["comparisons"].astype(str).set_index("name").loc[_fields(entry)].filter(["within", "group"])
+        by_name = entry["comparisons"].astype(str).set_index("name")
+        labels = by_name.loc[_fields(entry)].filter(["within", "group"])
     else:  # as the first release stored them
         labels = pd.DataFrame({"group": _fields(entry)}, index=_fields(entry))
     if within is not None and "within" not in labels:
         raise ValueError("These markers were tested without `within`.")
     for column, chosen in (("within", within), ("group", group)):
         if chosen is not None:
-            tested = labels[column].unique().tolist()
-            wanted = as_text(chosen, tested)
-            if not wanted:
-                raise ValueError(f"`{column}` selects nothing.")
-            if unknown := [name for name in wanted if name not in tested]:
-                raise KeyError(f"{unknown} were not tested; these were: {tested}.")
-            labels = pd.concat([labels[labels[column] == name] for name in wanted])
+            labels = _rows_with(labels, column, chosen)
     return labels
 
 
-def as_table(entry: dict[str, Any], labels: pd.DataFrame) -> pd.DataFrame:
+def _rows_with(labels: pd.DataFrame, column: str, chosen: Selection) -> pd.DataFrame:
+    """Keep the rows that have the `chosen` values, in the order of those."""
+    tested = labels[column].unique().tolist()
+    wanted = as_text(chosen, tested)
+    if not wanted:
+        raise ValueError(f"`{column}` selects nothing.")
+    unknown = [name for name in wanted if name not in tested]
+    if unknown:
+        raise KeyError(f"{unknown} were not tested; these were: {tested}.")
+    return pd.concat([labels[labels[column] == name] for name in wanted])
+
+
+def as_table(entry: Entry, labels: pd.DataFrame) -> pd.DataFrame:
     """Stack the comparisons that `labels` lists by name, each under its labels."""
-    records = {column: np.asarray(entry[column]) for column in COLUMNS if column in entry}
-    stacked = {column: np.concatenate([values[name] for name in labels.index]) for column, values in records.items()}
-    return (
-        labels.iloc[np.repeat(np.arange(len(labels)), len(records["names"]))].reset_index(drop=True).assign(**stacked)
-    )
+    n_genes = len(entry["names"])
+    comparison_of_row = np.repeat(np.arange(len(labels)), n_genes)
+    table = labels.iloc[comparison_of_row].reset_index(drop=True)
+    for column in COLUMNS:
+        if column in entry:
+            records = np.asarray(entry[column])
+            table[column] = np.concatenate([records[name] for name in labels.index])
+    return table

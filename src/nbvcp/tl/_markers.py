@@ -1,7 +1,6 @@
 """Marker genes, stored as Scanpy stores its own."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +13,7 @@ from .._anndata._depths import LEAST_SHARE, Measured, measure
 from .._anndata._ledger import read_entry, write_entry
 from .._anndata._locating import counts_layer, reading_counts
 from .._anndata._marker_design import choose_comparisons, list_comparisons, read_design
-from .._anndata._marker_names import comparison_names, text_labels
+from .._anndata._marker_names import Entry, comparison_names, text_labels
 from .._anndata._marker_tables import as_entry, is_ours
 from .._anndata._store import read_stored
 from .._base import _messages as messages
@@ -75,6 +74,9 @@ def markers(
     samples that were not used. With `within`, or labels that are not text or have a colon,
     `obs["nbvcp_markers_groups"]` has the groups under the names by which Scanpy looks for them.
 
+    As with Scanpy's own results, `adata.rename_categories` carries over only if every group was tested. The tables
+    beside the results take the new names when :func:`~nbvcp.get.markers` or :func:`~nbvcp.pl.markers` next reads them.
+
     Examples
     --------
     >>> import nbvcp as nv, scanpy as sc
@@ -93,33 +95,24 @@ def markers(
     reported = read.gene_mask(adata, mask_var)
     start = messages.info(f"testing markers of {groupby!r}")
     measured = measure(stored, layer)
-    design, comparisons = choose_comparisons(
-        design._replace(totals=design.totals * measured.depth.total), groupby, groups, reference
-    )
+    design = design._replace(totals=design.totals * measured.depth.total)
+    design, comparisons = choose_comparisons(design, groupby, groups, reference)
     table = list_comparisons(design, comparisons)
     tested = [comparison for comparison in comparisons if not comparison.obstacle]
-    genes = Genes(
-        measured.depth.genes if reported is None else reported, measured.depth.genes, _shows_composition(measured)
-    )
+    counted = measured.depth.genes
+    genes = Genes(counted if reported is None else reported, counted, _shows_composition(measured))
+    names = read.names(adata, "var").to_numpy(dtype=object)[genes.reported]
     with reading_counts(adata, layer, ~genes.reported & ~genes.counted) as reopened:
         # The first pass has checked the genes that make up the depth, and no other features.
-        counts = reopened if (genes.reported > genes.counted).any() else measured.statistics.counts
-        names = read.names(adata, "var").to_numpy(dtype=object)[genes.reported]
+        reports_unchecked = (genes.reported & ~genes.counted).any()
+        counts = reopened if reports_unchecked else measured.statistics.counts
         entry = as_entry(table, tested, MarkerTest(counts, design, tested, genes), names)
 
-    plain_text = _named_as_in_obs(adata, groupby, design)
-    entry["params"] = {
-        "groupby": groupby if plain_text else f"{key_added}_groups",
-        "reference": _reference_name(design),
-        "method": "nbvcp",
-        "use_raw": False,
-        "layer": layer,
-        "corr_method": "benjamini-hochberg",
-    } | {name: value for name, value in {"sample": sample, "within": within}.items() if value is not None}
-    if design.covariates:
-        entry["params"]["covariates"] = np.array([covariate.name for covariate in design.covariates], dtype=object)
+    labels = None if _named_as_in_obs(adata, groupby, design) else text_labels(design)
+    column = groupby if labels is None else f"{key_added}_groups"
+    entry["params"] = _params(design, column, layer, sample, within)
     target = writable(adata, copy=copy)
-    _write(target, key_added, entry, None if plain_text else text_labels(design))
+    _write(target, key_added, entry, labels)
     messages.finished(start, f"added uns[{key_added!r}]")
     return target if copy else None
 
@@ -127,18 +120,33 @@ def markers(
 def _named_as_in_obs(adata: AnnData, groupby: str, design: Design) -> bool:
     """Tell whether Scanpy can find each comparison's cells by its name, in the user's own column."""
     labels = read.column(adata, "obs", groupby, "groupby").dropna().unique()
-    return all(isinstance(label, str) for label in labels) and comparison_names(design).tolist() == [
-        design.groups.names
-    ]
+    all_text = all(isinstance(label, str) for label in labels)
+    return all_text and comparison_names(design).tolist() == [design.groups.names]
 
 
-def _reference_name(design: Design) -> str:
-    return "rest" if design.reference is None else design.groups.names[design.reference]
+def _params(design: Design, groupby: str, layer: str | None, sample: str | None, within: str | None) -> Entry:
+    """Return the parameters that Scanpy's readers look for, and any of ours that were given."""
+    params: Entry = {
+        "groupby": groupby,
+        "reference": "rest" if design.reference is None else design.groups.names[design.reference],
+        "method": "nbvcp",
+        "use_raw": False,
+        "layer": layer,
+        "corr_method": "benjamini-hochberg",
+    }
+    if sample is not None:
+        params["sample"] = sample
+    if within is not None:
+        params["within"] = within
+    if design.covariates:
+        params["covariates"] = np.array([covariate.name for covariate in design.covariates], dtype=object)
+    return params
 
 
 def _shows_composition(measured: Measured) -> bool:
     """Tell whether the genes at hand can show what most genes do, and warn if not."""
-    n_genes, held = measured.depth.genes.sum(), measured.statistics.totals.sum() / measured.depth.total.sum()
+    n_genes = measured.depth.genes.sum()
+    held = measured.statistics.totals.sum() / measured.depth.total.sum()
     if held < LEAST_SHARE:
         messages.info(f"    these genes hold only {held:.0%} of the molecules, so fold changes are those of shares")
     elif n_genes < LEAST_GENES:
@@ -149,7 +157,7 @@ def _shows_composition(measured: Measured) -> bool:
     return bool(held >= LEAST_SHARE and n_genes >= LEAST_GENES)
 
 
-def _write(target: AnnData, key: str, entry: dict[str, Any], labels: pd.Categorical | None) -> None:
+def _write(target: AnnData, key: str, entry: Entry, labels: pd.Categorical | None) -> None:
     ours = read_entry(target, f"{key}/markers")
     column = f"{key}_groups"
     if labels is None and ("obs", column) not in ours.owned:

@@ -19,10 +19,13 @@ def absent_genes(sums: Sums, genes: np.ndarray) -> np.ndarray:
     Where cells turn genes off, ambient RNA and doublets leave most of those genes a few molecules. A join leaves none.
     """
     counts = sums.u[:, genes]
-    of_others = counts.sum(0) - counts
-    expected = of_others * sums.x / (sums.x.sum() - sums.x) / sums.reads_per_molecule()
+    counts_of_others = counts.sum(0) - counts
+    totals_of_others = sums.x.sum() - sums.x
+    expected = counts_of_others * sums.x / totals_of_others / sums.reads_per_molecule()
     well_expressed = expected >= _WELL_EXPRESSED
     n_absent = (well_expressed & (counts == 0)).sum(1)
-    n_low = (well_expressed & (counts > 0) & (counts < np.maximum(_LOW_SHARE * expected, _LOW_COUNT))).sum(1)
+    is_low = (counts > 0) & (counts < np.maximum(_LOW_SHARE * expected, _LOW_COUNT))
+    n_low = (well_expressed & is_low).sum(1)
     many = n_absent >= np.maximum(_LEAST_NUMBER, _LEAST_SHARE * well_expressed.sum(1))
-    return n_absent * (many & (n_absent > _EXCESS * n_low))
+    more_than_biology = n_absent > _EXCESS * n_low
+    return np.where(many & more_than_biology, n_absent, 0)

@@ -31,18 +31,22 @@ def ambient_shares(own: Sums, others: Sums, genes: np.ndarray) -> np.ndarray:
     The soup cannot have brought more of any gene than the type shows, so the `genes` that it shows least of, for what
     the soup holds, limit the contamination.
     """
+    no_bound = np.full(own.u.shape[1], np.nan)
     if not others.x.any():
-        return np.full(own.u.shape[1], np.nan)
+        return no_bound
     soup = (own.x / (own.x + others.x) * others.u).sum(0)  # if all the type's molecules were ambient
     observed = own.u.sum(0)
     telling = genes & (soup > 0)
-    limits = special.gammaincinv(observed[telling] + 1, _CONFIDENCE) / soup[telling]  # exact, for a Poisson count
-    if len(limits) <= _DOUBTED_GENES:
-        return np.full(len(observed), np.nan)
-    ambient = np.partition(limits, _DOUBTED_GENES)[_DOUBTED_GENES] * soup
+    if telling.sum() <= _DOUBTED_GENES:
+        return no_bound
+    highest_mean = special.gammaincinv(observed[telling] + 1, _CONFIDENCE)  # exact, for a Poisson count
+    limits = highest_mean / soup[telling]
+    contamination = np.partition(limits, _DOUBTED_GENES)[_DOUBTED_GENES]
+    ambient = contamination * soup
     if ambient[genes].sum() > _MOST_CONTAMINATION * observed[genes].sum():
-        return np.full(len(observed), np.nan)
-    return np.minimum(ambient / np.maximum(observed, 1), 1) * (observed > 0)
+        return no_bound
+    share = np.minimum(ambient / np.maximum(observed, 1), 1)
+    return np.where(observed > 0, share, 0)
 
 
 def ambient_in_change(change: np.ndarray, in_group: np.ndarray, in_reference: np.ndarray) -> Ambient:
@@ -50,5 +54,7 @@ def ambient_in_change(change: np.ndarray, in_group: np.ndarray, in_reference: np
     on_higher = np.where(change > 0, in_group, in_reference)
     on_lower = np.where(change > 0, in_reference, in_group)
     lower_rate = np.exp(-np.abs(change))  # with the higher side's at 1
-    explains = on_higher - np.nan_to_num(on_lower) * lower_rate > _EXPLAINING_SHARE * (1 - lower_rate)
+    whole_difference = 1 - lower_rate
+    ambient_difference = on_higher - np.nan_to_num(on_lower) * lower_rate
+    explains = ambient_difference > _EXPLAINING_SHARE * whole_difference
     return Ambient(np.fmax(in_group, in_reference), explains & (change != 0))

@@ -6,17 +6,17 @@ sum of the sides' deviances, given their Fano factors: the variance over the mea
 fold change that is being tested, as a permutation test would, so that a few unusual cells make no marker.
 """
 
-from operator import itemgetter
 from typing import NamedTuple
 
 import numba
 import numpy as np
 
 from ._contrast import Contrast, invert, log_ratio
-from ._offset import LEAST_GENES, common_change
+from ._offset import LEAST_GENES, common_change, most_abundant
 from ._sums import Sums
 
 _CERTAIN = 5.0  # the z of a p-value of 6e-7, which is significant at 0.05 even if it is the only one in 80,000 genes
+_STEADY_QUANTILE = 0.25  # of the abundant genes' dispersions; the higher ones are those of markers
 
 _compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
 
@@ -24,27 +24,39 @@ _compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
 class Baseline(NamedTuple):
     """What all the genes of a comparison share."""
 
-    reads: float  # for each molecule: the factor a
-    offset: float  # the log ratio of shares that counts as no change
-    dispersion: float  # how much the offset's own noise adds to φ
-    extra_reads: tuple[float, ...] = (0, 0)  # a - 1 on each side, since their libraries may differ
+    reads_per_molecule: float = 1  # the factor a
+    offset: float = 0  # the log ratio of shares that counts as no change
+    offset_dispersion: float = 0  # how much the offset's own noise adds to φ; without it, more hits are false
+    # a - 1 on each side. Their libraries may differ, and a small side's residuals may not show it in one gene.
+    extra_reads_of_group: float = 0
+    extra_reads_of_reference: float = 0
 
     @classmethod
     def of(cls, group: Sums, reference: Sums, genes: np.ndarray, *, composition: bool) -> "Baseline":
         """Learn it from these genes. Without `composition`, shares are compared as they are."""
         genes = np.flatnonzero(genes & (group.u + reference.u > 0))
         if not len(genes):
-            return cls(1, 0, 0)
-        sides = group.map(lambda *both: np.stack(both), reference).of_genes(genes)
-        molecules = sides.u.sum(0)
+            return cls()
+        sides = group.above(reference).of_genes(genes)
         reads = sides.reads_per_molecule()
-        offset = common_change(*sides.u / reads) - np.log(group.x[0] / reference.x[0]) if composition else np.nan
-        extra = tuple(sides.map(itemgetter([k])).reads_per_molecule() - 1 for k in range(2))
+        baseline = cls(
+            reads_per_molecule=reads,
+            extra_reads_of_group=sides.of_rows([0]).reads_per_molecule() - 1,
+            extra_reads_of_reference=sides.of_rows([1]).reads_per_molecule() - 1,
+        )
+        if not composition:
+            return baseline
+        in_group, in_reference = sides.u / reads
+        offset = common_change(in_group, in_reference) - np.log(group.x[0] / reference.x[0])
         if np.isnan(offset):
-            return cls(reads, 0, 0, extra)
-        # The share of most genes together varies from cell to cell, but hardly more than the steadier genes do.
-        abundant = molecules >= np.sort(molecules)[-LEAST_GENES:][0]
-        return cls(reads, offset, np.quantile(sides.of_genes(abundant).dispersion(reads), 0.25), extra)
+            return baseline
+        return baseline._replace(offset=offset, offset_dispersion=_offset_dispersion(sides, reads))
+
+
+def _offset_dispersion(sides: Sums, reads_per_molecule: float) -> float:
+    """Return how much the share of most genes together varies between cells: about as much as a steady gene's."""
+    abundant = most_abundant(sides.u.sum(0), LEAST_GENES)
+    return float(np.quantile(sides.of_genes(abundant).dispersion(reads_per_molecule), _STEADY_QUANTILE))
 
 
 class _Side(NamedTuple):
@@ -59,24 +71,27 @@ class _Side(NamedTuple):
 
     @classmethod
     def of(cls, sums: Sums, extra_reads: float) -> "_Side":
-        own_fano = np.maximum(sums.squares / np.maximum(sums.u, 1), extra_reads)
+        own_fano = np.maximum(sums.squared_residuals / np.maximum(sums.u, 1), extra_reads)
         return cls(sums.u, sums.uu, sums.ux, float(sums.x[0]), float(sums.xx[0]), own_fano)
 
 
 def contrast_cells(group: Sums, reference: Sums, baseline: Baseline) -> Contrast:
     """Contrast genes that have molecules on some side."""
-    first = _Side.of(group, baseline.extra_reads[0])
-    second = _Side.of(reference, baseline.extra_reads[1])
-    sampling = np.clip((group.squares + reference.squares) / (group.u + reference.u), 1, baseline.reads)
+    first = _Side.of(group, baseline.extra_reads_of_group)
+    second = _Side.of(reference, baseline.extra_reads_of_reference)
+    # Sampling cannot account for more variance than a gene shows.
+    observed_fano = (group.squared_residuals + reference.squared_residuals) / (group.u + reference.u)
+    sampling_fano = np.clip(observed_fano, 1, baseline.reads_per_molecule)
 
     def test(change: np.ndarray, genes: np.ndarray) -> np.ndarray:
-        return _z(first, second, sampling, float(baseline.dispersion), np.exp(change + baseline.offset), genes)
+        folds = np.exp(change + baseline.offset)
+        return _z(first, second, sampling_fano, float(baseline.offset_dispersion), folds, genes)
 
     change = log_ratio(first.u, first.x * np.exp(baseline.offset), second.u, second.x)
-    variance = sum(np.maximum(side.own_fano, sampling) / np.maximum(side.u, 1) for side in (first, second))
-    contrast = invert(test, change, np.sqrt(variance), (first.u > 0, second.u > 0))
-    higher_mean = np.where(change > 0, group.u / group.cells, reference.u / reference.cells) / baseline.reads
-    return contrast._replace(score=_ranking_score(contrast, higher_mean))
+    variance = sum(np.maximum(side.own_fano, sampling_fano) / np.maximum(side.u, 1) for side in (first, second))
+    contrast = invert(test, change, np.sqrt(variance), seen=(first.u > 0, second.u > 0))
+    higher_mean = np.where(change > 0, group.u / group.cells, reference.u / reference.cells)
+    return contrast._replace(score=_ranking_score(contrast, higher_mean / baseline.reads_per_molecule))
 
 
 def _ranking_score(contrast: Contrast, higher_mean: np.ndarray) -> np.ndarray:
@@ -93,32 +108,42 @@ def _ranking_score(contrast: Contrast, higher_mean: np.ndarray) -> np.ndarray:
 
 @_compiled
 def _z(
-    first: _Side, second: _Side, sampling: np.ndarray, added: float, folds: np.ndarray, genes: np.ndarray
+    first: _Side,
+    second: _Side,
+    sampling_fano: np.ndarray,
+    offset_dispersion: float,
+    folds: np.ndarray,
+    genes: np.ndarray,
 ) -> np.ndarray:
     """Test whether the first side's share of each gene is its fold times the second's."""
     z = np.empty(len(genes))
     for i, gene in enumerate(genes):
         fold = folds[i]
+        sampling = sampling_fano[gene]
         u1 = first.u[gene]
         u2 = second.u[gene]
         share2 = (u1 + u2) / (fold * first.x + second.x)
         share1 = fold * share2
 
+        # φ by moments, from Σ (u - share · x)² over the cells of both sides.
         squared_means = share1**2 * first.xx + share2**2 * second.xx
         products = share1 * first.ux[gene] + share2 * second.ux[gene]
         squared_residuals = first.uu[gene] + second.uu[gene] - 2 * products + squared_means
-        dispersion = added + max(squared_residuals - sampling[gene] * (u1 + u2), 0) / squared_means
-        fano1 = sampling[gene] + dispersion * share1 * first.xx / first.x
-        fano2 = sampling[gene] + dispersion * share2 * second.xx / second.x
+        dispersion = offset_dispersion + max(squared_residuals - sampling * (u1 + u2), 0) / squared_means
+        fano1 = sampling + dispersion * share1 * first.xx / first.x
+        fano2 = sampling + dispersion * share2 * second.xx / second.x
 
+        # The quasi-likelihood's estimate of the shares, in which each side is weighted by 1 / its Fano factor.
         weighted_share = (u1 / fano1 + u2 / fano2) / (fold * first.x / fano1 + second.x / fano2)
         mean1 = fold * weighted_share * first.x
         mean2 = weighted_share * second.x
-        deviance = _deviance(u1, mean1, fano1, sampling[gene]) + _deviance(u2, mean2, fano2, sampling[gene])
+        deviance = _deviance(u1, mean1, fano1, sampling) + _deviance(u2, mean2, fano2, sampling)
         # The log ratio's variance from the sides' own residuals counts where it is the larger: a sandwich estimate.
+        # Without it, a small group that varies more than the rest gets false markers.
         sandwich = first.own_fano[gene] / mean1 + second.own_fano[gene] / mean2
         modelled = fano1 / mean1 + fano2 / mean2
-        z[i] = np.sqrt(max(deviance, 0) / max(sandwich / modelled, 1))
+        inflation = max(sandwich / modelled, 1)
+        z[i] = np.sqrt(max(deviance, 0) / inflation)
     return z
 
 

@@ -1,14 +1,11 @@
 """Running the comparisons of a design on the sums from one pass."""
 
 from collections.abc import Iterator
-from functools import partial
 from itertools import groupby
-from operator import attrgetter, itemgetter
-from typing import NamedTuple
+from operator import attrgetter
 
 import numba
 import numpy as np
-from scipy import sparse
 
 from ..._base._fields import spread
 from ..._base._memory import require_memory
@@ -20,73 +17,45 @@ from ._by_sample import contrast_samples, size_offsets
 from ._contrast import Contrast
 from ._correction import adjusted, p_values, power_weights
 from ._design import Comparison, Design
-from ._outliers import leading_strays, tamed
+from ._outcome import Absence, Expression, Genes, Outcome
+from ._outliers import Suspects, winsorised
+from ._pass import UnitSums, unit_sums
 from ._replicates import Replicates
-from ._sums import Sums, UnitSums, unit_sums
-from ._tiny import tiny_sums
+from ._sums import Sums
+from ._tiny import tiny_pseudobulks
 
 _BYTES_PER_SUM = 600  # for each sample and gene: four sums on two sides, their ambient pools, and the working copies
-
-
-class Absence(NamedTuple):
-    """Cells that lack many well-expressed genes altogether."""
-
-    in_group: bool
-    sample: int | None  # None for the whole side
-    n_genes: int
-
-
-class Outcome(NamedTuple):
-    """One comparison's results. Arrays are of the reported genes; pairs are the group's and the reference's."""
-
-    contrast: Contrast
-    pvals: np.ndarray
-    pvals_adj: np.ndarray
-    means: tuple[np.ndarray, ...]
-    detected: tuple[np.ndarray, ...]
-    equal_depth: float
-    offset: float  # the natural log of the change in share that counted as none
-    n_replicates: tuple[int, ...]
-    absences: list[Absence]
-    ambient: Ambient | None = None
-    replicates: Replicates | None = None  # those that were planned, less any tiny samples
-
-
-class Genes(NamedTuple):
-    """Masks."""
-
-    reported: np.ndarray
-    counted: np.ndarray  # in the cells' totals; what is shared across genes is learnt from these
-    show_composition: bool  # whether those are enough to tell what most genes do
 
 
 class MarkerTest:
     """The comparisons of a design, which must be ordered by stratum and free of obstacles. It reads the counts once."""
 
     def __init__(self, counts: Counts, design: Design, comparisons: list[Comparison], genes: Genes) -> None:
+        n_at_once = min(len(comparisons), numba.get_num_threads())
         require_memory(
-            _BYTES_PER_SUM * design.n_samples * counts.shape[1] * min(len(comparisons), numba.get_num_threads()),
-            f"A test of {design.n_samples:,} samples",
+            _BYTES_PER_SUM * design.shape.samples * counts.shape[1] * n_at_once,
+            f"A test of {design.shape.samples:,} samples",
             "Drop rare genes, or call `numba.set_num_threads(1)` so that one comparison runs at a time.",
         )
-        self.design = design = design.restricted(comparisons)
+        design = design.restricted(comparisons)
+        self.design = design
         self.genes = genes
-        self._by_stratum = {number: list(those) for number, those in groupby(comparisons, attrgetter("stratum"))}
-        self._depths = np.zeros(design.shape[0])
-        for number, those in self._by_stratum.items():
-            self._depths[number] = design.equal_depth(number, [comparison.group for comparison in those])
+        self._by_stratum = {stratum: list(those) for stratum, those in groupby(comparisons, attrgetter("stratum"))}
+        self._equal_depths = np.zeros(design.shape.strata)
+        for stratum, those in self._by_stratum.items():
+            self._equal_depths[stratum] = design.equal_depth(stratum, [comparison.group for comparison in those])
         n_units = int(np.prod(design.shape))
-        self.sums = unit_sums(counts, design.units(), n_units, design.totals, self._depths[design.strata.codes])
+        self.sums = unit_sums(counts, design.units(), n_units, design.totals, self._equal_depths[design.strata.codes])
 
     def outcomes(self) -> Iterator[Outcome]:
         """Make the comparisons, in their order."""
         for number, comparisons in self._by_stratum.items():
-            stratum = _Stratum(self.design, self.sums, number, self._depths[number], self.genes)
+            stratum = _Stratum(self.design, self.sums, number, self._equal_depths[number], self.genes)
             yield from in_threads(stratum.compare, comparisons)
 
 
 class _Stratum:
-    """What the comparisons within one stratum share. Sums have a first axis of samples."""
+    """What the comparisons within one stratum share. Sums have a row for each sample."""
 
     def __init__(self, design: Design, sums: UnitSums, number: int, equal_depth: float, genes: Genes) -> None:
         self._design = design
@@ -96,103 +65,136 @@ class _Stratum:
         units = np.arange(np.prod(design.shape)).reshape(design.shape)
         self._units = units[number]  # groups × samples
         self._units_elsewhere = np.delete(units, number, axis=0)
-        self._others = self._added(self._units if design.reference is None else self._units[[design.reference]])
-        strays = sums.strays[(sums.strays[:, 0] >= self._units[0, 0]) & (sums.strays[:, 0] <= self._units[-1, -1])]
-        self._strays = strays[np.lexsort((-strays[:, 3], -strays[:, 2], strays[:, 1], strays[:, 0]))]
-        self._leading_strays = leading_strays(strays)
+        # A group's rest is all groups less itself, so that many groups cost no more each than two.
+        self._reference_or_all = sums.added(
+            self._units if design.reference is None else self._units[[design.reference]]
+        )
+        suspects = sums.suspects.of_rows(np.isin(sums.suspects.unit, self._units))
+        self._suspects = suspects.by_unit()
+        self._leading_suspects = suspects.leading()
 
     def compare(self, comparison: Comparison) -> Outcome:
         if comparison.replicates is None:
             return self._by_cell(comparison.group)
         return self._by_sample(comparison.group, comparison.replicates)
 
-    def _by_cell(self, group: int) -> Outcome:
+    def _sides(self, group: int) -> Sums:
+        """Return each sample's pseudobulk in the group, and then each sample's in the reference."""
+        inside = self._sums.added(self._units[[group]])
         if self._design.reference is None:
-            other_strays = self._leading_strays[self._leading_strays[:, 0] != self._units[group, 0]]
-        else:
-            other_strays = self._strays_of(self._design.reference)
-        sides = self._sides(group)
-        first = tamed(sides.map(itemgetter(0)), self._strays_of(group))
-        second = tamed(sides.map(itemgetter(1)), other_strays)
-        seen = self._genes.reported & (first.u + second.u > 0)
-        baseline = Baseline.of(first, second, self._genes.counted, composition=self._genes.show_composition)
-        contrast = contrast_cells(first.of_genes(seen), second.of_genes(seen), baseline)
-        n_cells = int(first.cells[0]), int(second.cells[0])
-        return self._outcome(contrast, 1.0 * seen, (first, second), baseline.offset, n_cells)
+            return inside.above(self._reference_or_all.minus(inside))
+        return inside.above(self._reference_or_all)
+
+    def _by_cell(self, group: int) -> Outcome:
+        sides = self._sides(group)  # two rows, since all cells are of one sample
+        inside = winsorised(sides.of_rows(0), self._suspects_in(group))
+        outside = winsorised(sides.of_rows(1), self._suspects_against(group))
+        seen = self._genes.reported & (inside.u + outside.u > 0)
+        baseline = Baseline.of(inside, outside, self._genes.counted, composition=self._genes.show_composition)
+        contrast = contrast_cells(inside.of_genes(seen), outside.of_genes(seen), baseline)
+        n_cells = int(inside.cells[0]), int(outside.cells[0])
+        return self._outcome(contrast, seen.astype(float), inside, outside, baseline.offset, n_cells)
+
+    def _suspects_in(self, group: int) -> Suspects:
+        unit = self._units[group, 0]
+        start, stop = np.searchsorted(self._suspects.unit, [unit, unit + 1])
+        return self._suspects.of_rows(slice(start, stop))
+
+    def _suspects_against(self, group: int) -> Suspects:
+        if self._design.reference is not None:
+            return self._suspects_in(self._design.reference)
+        return self._leading_suspects.of_rows(self._leading_suspects.unit != self._units[group, 0])
 
     def _by_sample(self, group: int, planned: Replicates) -> Outcome:
         sides = self._sides(group)
-        tiny = tiny_sums(sides.map(itemgetter(planned.rows)), planned.layout.in_group, self._genes.counted)
+        tiny = tiny_pseudobulks(sides.of_rows(planned.rows), planned.layout.in_group, self._genes.counted)
         replicates = planned.without(planned.rows[tiny])
-        sums = sides.map(itemgetter(replicates.rows))
+        sums = sides.of_rows(replicates.rows)
         in_group = replicates.layout.in_group
+
         offsets = size_offsets(sums, self._genes.counted) if self._genes.show_composition else np.zeros(len(in_group))
+        size = sums.x[:, 0] * np.exp(offsets)
         # Genes that are not reported still inform the dispersions of the others.
         seen = (self._genes.reported | self._genes.counted) & sums.u.any(0)
-        contrast = contrast_samples(sums.of_genes(seen), sums.x[:, 0] * np.exp(offsets), replicates.layout)
-        pooled = tuple(sums.map(partial(np.sum, axis=0, where=side[:, None])) for side in (in_group, ~in_group))
+        contrast = contrast_samples(sums.of_genes(seen), size, replicates.layout)
+
+        inside = sums.pooled(in_group)
+        outside = sums.pooled(~in_group)
+        weights = np.where(seen, power_weights(inside, outside), 0)
         offset = offsets[in_group].mean() - offsets[~in_group].mean()
-        weights = power_weights(*pooled) * seen
-        outcome = self._outcome(contrast, weights, pooled, offset, replicates.sizes)
-        absences = outcome.absences + self._absences_in_samples(sums, replicates)
-        ambient = self._ambient(group, replicates, sums, outcome.contrast.change)
-        return outcome._replace(absences=absences, ambient=ambient, replicates=replicates)
+        outcome = self._outcome(contrast, weights, inside, outside, offset, replicates.sizes)
+        return outcome._replace(
+            absences=outcome.absences + self._absences_in_samples(sums, replicates),
+            ambient=self._ambient(group, replicates, sums, outcome.contrast.change),
+            replicates=replicates,
+        )
 
     def _absences_in_samples(self, sums: Sums, replicates: Replicates) -> list[Absence]:
         """Compare each sample with the others of its own side, since the condition may turn genes off."""
         found = []
         for in_group in (True, False):
             on_side = replicates.layout.in_group == in_group
-            samples = replicates.rows[on_side] % self._design.n_samples
-            absent = absent_genes(sums.map(itemgetter(on_side)), self._genes.counted)
-            found += [Absence(in_group, int(samples[i]), int(absent[i])) for i in np.flatnonzero(absent)]
+            n_absent = absent_genes(sums.of_rows(on_side), self._genes.counted)
+            for sample, n_genes in zip(replicates.samples[on_side], n_absent, strict=True):
+                if n_genes:
+                    found.append(Absence(in_group, int(sample), int(n_genes)))
         return found
 
     def _ambient(self, group: int, replicates: Replicates, sums: Sums, change: np.ndarray) -> Ambient | None:
+        """Take each pseudobulk's soup from the cells of its sample and side in the other strata."""
         if not self._design.nested:
             return None
-        n_samples = self._design.n_samples
         shares = []
-        for is_group, groups in zip((True, False), self._design.sides(group), strict=True):
-            on_side = replicates.layout.in_group == is_group
-            elsewhere = self._units_elsewhere[:, groups].reshape(-1, n_samples)
-            others = self._added(elsewhere[:, replicates.rows[on_side] % n_samples])
-            of_side = ambient_shares(sums.map(itemgetter(on_side)), others, self._genes.counted)
+        for in_group, groups in zip((True, False), self._design.sides(group), strict=True):
+            on_side = replicates.layout.in_group == in_group
+            elsewhere = self._units_elsewhere[:, groups].reshape(-1, self._design.shape.samples)
+            others = self._sums.added(elsewhere[:, replicates.samples[on_side]])
+            of_side = ambient_shares(sums.of_rows(on_side), others, self._genes.counted)
             shares.append(of_side[self._genes.reported])
         return ambient_in_change(change, *shares)
 
-    def _sides(self, group: int) -> Sums:
-        """Return each sample's sum in the group, and then each sample's in the reference."""
-        inside = self._added(self._units[[group]])
-        outside = self._others.map(np.subtract, inside) if self._design.reference is None else self._others
-        return inside.map(lambda *both: np.concatenate(both), outside)
-
-    def _added(self, units: np.ndarray) -> Sums:
-        """Add up the units in each column."""
-        n_added, n_sums = units.shape
-        indptr = n_added * np.arange(n_sums + 1)
-        shape = n_sums, len(self._sums.of_cells)
-        return self._sums.added(sparse.csr_array((np.ones(units.size), units.T.ravel(), indptr), shape=shape))
-
-    def _strays_of(self, group: int) -> np.ndarray:
-        return self._strays[slice(*np.searchsorted(self._strays[:, 0], self._units[group, 0] + np.arange(2)))]
-
     def _outcome(
-        self, contrast: Contrast, weights: np.ndarray, sides: tuple[Sums, ...], offset: float, sizes: tuple[int, int]
+        self,
+        contrast: Contrast,
+        weights: np.ndarray,
+        inside: Sums,
+        outside: Sums,
+        offset: float,
+        n_replicates: tuple[int, int],
     ) -> Outcome:
         """`contrast` is of the genes whose weight in the correction is above 0."""
+        contrast = self._of_reported(contrast, tested=weights > 0)
+        pvals = p_values(contrast.score)
+        return Outcome(
+            contrast=contrast,
+            pvals=pvals,
+            pvals_adj=adjusted(pvals, weights[self._genes.reported]),
+            group=self._expression(inside),
+            reference=self._expression(outside),
+            equal_depth=self._equal_depth,
+            offset=offset,
+            n_replicates=n_replicates,
+            absences=self._absences_on_sides(inside, outside),
+        )
+
+    def _of_reported(self, contrast: Contrast, tested: np.ndarray) -> Contrast:
+        """Give a gene that was not tested no change, and an interval without ends."""
         reported = self._genes.reported
-        unknown = Contrast(0, -np.inf, np.inf, 0)  # type: ignore[arg-type]
-        full = Contrast(
-            *(spread(values, weights > 0, fill)[reported] for values, fill in zip(contrast, unknown, strict=True))
+        return Contrast(
+            change=spread(contrast.change, tested, 0)[reported],
+            lower=spread(contrast.lower, tested, -np.inf)[reported],
+            upper=spread(contrast.upper, tested, np.inf)[reported],
+            score=spread(contrast.score, tested, 0)[reported],
         )
-        pvals = p_values(full.score)
-        means = tuple(side.u[reported] * self._equal_depth / side.x for side in sides)
-        detected = tuple(
-            np.clip(side.detected[reported] / (side.deep_cells[0] or np.nan), 0, 1) * (side.u[reported] > 0)
-            for side in sides
-        )
-        absent = absent_genes(sides[0].map(lambda *both: np.stack(both), sides[1]), self._genes.counted)
-        absences = [Absence(k == 0, None, int(n_genes)) for k, n_genes in enumerate(absent) if n_genes]
-        pvals_adj = adjusted(pvals, weights[reported])
-        return Outcome(full, pvals, pvals_adj, means, detected, self._equal_depth, offset, sizes, absences)
+
+    def _expression(self, side: Sums) -> Expression:
+        molecules = side.u[self._genes.reported]
+        n_deep = side.deep_cells[0] or np.nan
+        detected = np.clip(side.detected[self._genes.reported] / n_deep, 0, 1)
+        detected *= molecules > 0  # in the rest, which is a difference of sums, rounding leaves traces
+        return Expression(mean=molecules * self._equal_depth / side.x, detected=detected)
+
+    def _absences_on_sides(self, inside: Sums, outside: Sums) -> list[Absence]:
+        n_absent = absent_genes(inside.above(outside), self._genes.counted)
+        sides = zip((True, False), n_absent, strict=True)
+        return [Absence(in_group, None, int(n_genes)) for in_group, n_genes in sides if n_genes]

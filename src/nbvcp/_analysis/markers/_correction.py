@@ -3,20 +3,21 @@
 import numpy as np
 from scipy import special, stats
 
+from ._contrast import poisson_information
 from ._sums import Sums
 
 # The information at which counting noise gives a doubling a z of 4, about what a hit among 10,000 genes needs.
-_TELLING = (4 / np.log(2)) ** 2
+_HALF_WEIGHT_INFORMATION = (4 / np.log(2)) ** 2
 
 
 def power_weights(group: Sums, reference: Sums) -> np.ndarray:
     """Weigh genes by whether they have the molecules to show a change, so that the rare ones do not dilute the others.
 
     It is a smooth form of DESeq2's independent filtering, and like that ignores which side the molecules are on.
+    With equal weights, about a quarter fewer changes are found.
     """
-    share = group.x / (group.x + reference.x)
-    information = (group.u + reference.u) * share * (1 - share)  # about the log fold change, for Poisson counts
-    return information**2 / (information**2 + _TELLING**2)
+    information = poisson_information(group.u + reference.u, group.x / (group.x + reference.x))
+    return information**2 / (information**2 + _HALF_WEIGHT_INFORMATION**2)
 
 
 def p_values(scores: np.ndarray) -> np.ndarray:
@@ -27,8 +28,8 @@ def p_values(scores: np.ndarray) -> np.ndarray:
 def adjusted(pvals: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Apply Benjamini and Hochberg's correction with weights (Genovese et al. 2006). A weight of 0 means no test."""
     tested = weights > 0
-    found = np.ones(len(pvals))
+    pvals_adj = np.ones(len(pvals))
     if tested.any():
         weighted = np.minimum(pvals[tested] * weights[tested].mean() / weights[tested], 1)
-        found[tested] = np.maximum(stats.false_discovery_control(weighted), pvals[tested])
-    return found
+        pvals_adj[tested] = np.maximum(stats.false_discovery_control(weighted), pvals[tested])
+    return pvals_adj

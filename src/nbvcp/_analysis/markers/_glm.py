@@ -1,4 +1,4 @@
-"""A negative binomial regression of each gene's summed counts: log μ = log size + the block's level + columns · β.
+"""A negative binomial regression of each gene's pseudobulks: log μ = log size + the block's level + columns · β.
 
 Newton's method solves for β alone. The levels are eliminated (by the Schur complement), which amounts to centring the
 columns within each block, under the weights of that step.
@@ -26,9 +26,13 @@ class Estimate(NamedTuple):
     """For each gene."""
 
     coefficients: np.ndarray  # genes × columns
-    means: np.ndarray  # genes × sums
+    means: np.ndarray  # genes × pseudobulks
     deviance: np.ndarray  # less a term that depends on the counts and the dispersions alone
     information: np.ndarray  # about the last coefficient, with the others free
+
+    @property
+    def change(self) -> np.ndarray:
+        return self.coefficients[:, -1]
 
 
 class _Step(NamedTuple):
@@ -36,14 +40,14 @@ class _Step(NamedTuple):
 
     log_means: np.ndarray
     coefficients: np.ndarray
-    slopes: np.ndarray  # of each sum's log-likelihood in its log mean
+    slopes: np.ndarray  # of each pseudobulk's log-likelihood in its log mean
     weights: np.ndarray  # the curvatures that go with the slopes
-    centred: np.ndarray  # sums × columns
+    centred: np.ndarray  # pseudobulks × columns
     cholesky: np.ndarray  # of the information about β
 
 
 class Regression:
-    """`counts` and `dispersion` are genes × sums. The last coefficient is the log fold change."""
+    """`counts` and `dispersion` are genes × pseudobulks. The last coefficient is the log fold change."""
 
     def __init__(self, counts: np.ndarray, dispersion: np.ndarray, size: np.ndarray, layout: Layout) -> None:
         self._counts = np.ascontiguousarray(counts)
@@ -96,7 +100,7 @@ def _fit(
         length = 0.0
         for _ in range(_MOST_STEPS):
             deviance = _evaluate(counts[gene], dispersion[gene], log_means, beta, step)
-            if not deviance <= least:
+            if not deviance <= least:  # also if it is NaN
                 length /= 2
                 _move(log_means, beta, step, -length)
                 continue
@@ -134,7 +138,7 @@ def _adjusted_likelihoods(
                 mean = means[gene, j]
                 r = 1 / (dispersion[gene, j] + added[k])
                 total -= (count + r) * np.log1p(mean / r)
-                if count > 1:
+                if count > 1:  # for 0 and 1 these terms cancel
                     total += lgamma(count + r) - lgamma(r) - count * np.log(r)
                 step.weights[j] = mean / (1 + mean / r)
             _factorise(columns, starts, step)
@@ -148,14 +152,14 @@ def _adjusted_likelihoods(
 
 @_compiled
 def _empty_step(columns: np.ndarray) -> _Step:
-    n_sums, n_columns = columns.shape
+    n_pseudobulks, n_columns = columns.shape
     return _Step(
-        np.zeros(n_sums),
-        np.zeros(n_columns),
-        np.zeros(n_sums),
-        np.zeros(n_sums),
-        np.zeros((n_sums, n_columns)),
-        np.zeros((n_columns, n_columns)),
+        log_means=np.zeros(n_pseudobulks),
+        coefficients=np.zeros(n_columns),
+        slopes=np.zeros(n_pseudobulks),
+        weights=np.zeros(n_pseudobulks),
+        centred=np.zeros((n_pseudobulks, n_columns)),
+        cholesky=np.zeros((n_columns, n_columns)),
     )
 
 
@@ -218,7 +222,10 @@ def _factorise(columns: np.ndarray, starts: np.ndarray, step: _Step) -> None:
                 product += step.weights[j] * step.centred[j, a] * step.centred[j, b]
             for c in range(b):
                 product -= step.cholesky[a, c] * step.cholesky[b, c]
-            step.cholesky[a, b] = np.sqrt(max(product, 0) + _RIDGE) if a == b else product / step.cholesky[b, b]
+            if a == b:
+                step.cholesky[a, a] = np.sqrt(max(product, 0) + _RIDGE)
+            else:
+                step.cholesky[a, b] = product / step.cholesky[b, b]
 
 
 @_compiled

@@ -6,38 +6,55 @@ from scipy.special import softmax
 
 # From a coefficient of variation of 1%, to a gene that only one sample in many has. Likelihoods are computed on the
 # first grid and interpolated to the second, which is fine enough for hundreds of samples.
-DISPERSIONS, _FINE = (np.geomspace(1e-4, 30, size) for size in (14, 96))
-_GENES_IN_A_BIN = 500
-_ROUNDS = 15  # stopping early keeps the prior smooth
-_OPEN_MIND = 0.002  # the prior's share that stays flat, for a gene that is unlike all the others
+DISPERSIONS = np.geomspace(1e-4, 30, 14)
+_FINE = np.geomspace(DISPERSIONS[0], DISPERSIONS[-1], 96)
+_GENES_IN_A_BIN = 500  # that share a prior; one prior for all genes lets more false hits through
+_ROUNDS = 15  # stopping early keeps the prior smooth; a converged one ranks genes worse
+_FLAT_SHARE = 0.002  # the prior's share that stays flat, for a gene that is unlike all the others
 
 
-def moderated(likelihoods: np.ndarray, abundance: np.ndarray, sampling: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def moderated(
+    log_likelihoods: np.ndarray, abundance: np.ndarray, within_samples: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Return each gene's dispersion, and the degrees of freedom that allow for its uncertainty.
 
-    `likelihoods` are logs, at the `DISPERSIONS`. `sampling` is the relative variance that a sum has even without any.
+    `log_likelihoods` are genes × `DISPERSIONS`. `within_samples` is a pseudobulk's relative variance without any.
     """
-    posterior = softmax(CubicSpline(np.log(DISPERSIONS), likelihoods, axis=1)(np.log(_FINE)), axis=1)
-    bin_starts = np.quantile(abundance, np.linspace(0, 1, max(len(abundance) // _GENES_IN_A_BIN, 1), endpoint=False))
-    bins = np.searchsorted(bin_starts, abundance, side="right")
-    for number in np.unique(bins):
-        posterior[bins == number] *= _empirical_prior(posterior[bins == number])
-    posterior /= posterior.sum(1, keepdims=True)
-    # A normal with this uncertain variance v is close to the t distribution with the same means of v and of 1 / v.
-    variance = _FINE + sampling[:, None]
-    precision = (posterior / variance).sum(1)
-    mean = (posterior * variance).sum(1)
-    heaviness = np.maximum(1 - 1 / (mean * precision), 1e-9) / 2  # 1 / the degrees of freedom
+    bins = _bins(abundance)
+    posterior = _posterior(log_likelihoods, bins)
+    # A normal with the uncertain variance v is close to the t for which E[v] E[1 / v] = freedom / (freedom - 2).
+    variance = _FINE + within_samples[:, None]
+    mean_precision = (posterior / variance).sum(1)
+    mean_variance = (posterior * variance).sum(1)
+    inverse_freedom = np.maximum(1 - 1 / (mean_variance * mean_precision), 1e-9) / 2
     # As in limma, like genes share their degrees of freedom. A gene's own would scramble the order of the best hits.
-    freedom = np.bincount(bins)[bins] / np.bincount(bins, heaviness)[bins]
-    return np.maximum(1 / precision - sampling, _FINE[0]), freedom
+    freedom = np.bincount(bins)[bins] / np.bincount(bins, inverse_freedom)[bins]
+    return np.maximum(1 / mean_precision - within_samples, _FINE[0]), freedom
+
+
+def _bins(abundance: np.ndarray) -> np.ndarray:
+    n_bins = max(len(abundance) // _GENES_IN_A_BIN, 1)
+    starts = np.quantile(abundance, np.linspace(0, 1, n_bins, endpoint=False))
+    return np.searchsorted(starts, abundance, side="right")
+
+
+def _posterior(log_likelihoods: np.ndarray, bins: np.ndarray) -> np.ndarray:
+    """Return genes × `_FINE` probabilities, by empirical Bayes within each bin."""
+    interpolated = CubicSpline(np.log(DISPERSIONS), log_likelihoods, axis=1)(np.log(_FINE))
+    posterior = softmax(interpolated, axis=1)
+    for number in np.unique(bins):
+        genes = bins == number
+        posterior[genes] *= _empirical_prior(posterior[genes])
+    posterior /= posterior.sum(1, keepdims=True)
+    return posterior
 
 
 def _empirical_prior(likelihoods: np.ndarray) -> np.ndarray:
-    """Fit a prior of any shape by expectation-maximisation."""
-    prior = flat = np.full(len(_FINE), 1 / len(_FINE))
+    """Fit a prior of any shape by expectation-maximisation: each round's is the mean of the last one's posteriors."""
+    flat = np.full(len(_FINE), 1 / len(_FINE))
+    prior = flat
     for _ in range(_ROUNDS):
-        prior = (1 - _OPEN_MIND) * prior * ((1 / (likelihoods @ prior)) @ likelihoods) / len(
-            likelihoods
-        ) + _OPEN_MIND * flat
+        evidence = likelihoods @ prior
+        support = (1 / evidence) @ likelihoods
+        prior = (1 - _FLAT_SHARE) * prior * support / len(likelihoods) + _FLAT_SHARE * flat
     return prior
