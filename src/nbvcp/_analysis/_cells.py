@@ -13,10 +13,12 @@ def cells_of_samples(totals: np.ndarray, sample: np.ndarray) -> np.ndarray:
     Each sample is judged alone, since beside deep ones a failed sample would look like barcodes.
     """
     is_cell = totals > 0
-    for rows in np.split(np.argsort(sample), np.bincount(sample).cumsum()[:-1]):
-        if is_cell[rows].any():
-            floor = depth_floor(totals[rows])
-            below = rows[is_cell[rows] & (totals[rows] < floor)]
-            if len(below) and np.median(totals[below]) * _FAR_UNDER_THE_FLOOR < floor:
-                is_cell[below] = False
+    ends = np.bincount(sample).cumsum()
+    for rows in np.split(np.argsort(sample), ends[:-1]):
+        if not is_cell[rows].any():
+            continue
+        floor = depth_floor(totals[rows])
+        under_floor = rows[is_cell[rows] & (totals[rows] < floor)]
+        if len(under_floor) and np.median(totals[under_floor]) * _FAR_UNDER_THE_FLOOR < floor:
+            is_cell[under_floor] = False
     return is_cell

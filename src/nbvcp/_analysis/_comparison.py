@@ -7,18 +7,21 @@ from scipy import sparse
 from .._counts import open_counts, scan
 from .._models import Labels, Plan, Scale, fit_model
 
+_TIED_WITHIN = 2  # standard errors of the difference from the best, about a 95% interval
+
 
 def held_out_scores(
-    sample: sparse.csr_array, testing: np.ndarray, plans: dict[str, Plan], labels: dict[str, Labels], seed: int
+    subsample: sparse.csr_array, testing: np.ndarray, plans: dict[str, Plan], labels: dict[str, Labels], seed: int
 ) -> pd.DataFrame:
     """Fit each plan to the cells outside `testing`, and rank the plans on the others."""
-    genes = np.ones(sample.shape[1], dtype=bool)
-    train, test = (scan(open_counts(sample[cells]), genes, histogram=True) for cells in (~testing, testing))
-    scores, facts = {}, {}
+    all_genes = np.ones(subsample.shape[1], dtype=bool)
+    train = scan(open_counts(subsample[~testing]), all_genes, histogram=True)
+    test = scan(open_counts(subsample[testing]), all_genes, histogram=True)
+    scores = {}
+    facts = {}
     for name, plan in plans.items():
-        of_train, of_test = labels[name].of(~testing), labels[name].of(testing)
-        fit = fit_model(plan, train, train.totals, of_train, Scale(), np.random.default_rng(seed))
-        scores[name] = fit.log_predictive(test, of_test)
+        fit = fit_model(plan, train, train.totals, labels[name].of(~testing), Scale(), np.random.default_rng(seed))
+        scores[name] = fit.log_predictive(test, labels[name].of(testing))
         facts[name] = {
             "n_parameters": fit.n_parameters(),
             "converged": fit.converged,
@@ -28,9 +31,11 @@ def held_out_scores(
 
 
 def _ranking(scores: pd.DataFrame, facts: pd.DataFrame) -> pd.DataFrame:
-    differences = scores.sub(scores[scores.mean().idxmax()], axis=0)
+    """Put first the simplest model that is tied with the best. `scores` are cells × models."""
+    best = scores.mean().idxmax()
+    differences = scores.sub(scores[best], axis=0)  # cell by cell, so that the cells' own variation cancels
     columns = {"log_predictive": scores.mean(), "difference": differences.mean(), "difference_se": differences.sem()}
     table = pd.DataFrame(columns).join(facts).sort_values("log_predictive", ascending=False, kind="stable")
-    tied = table[table["difference"] >= -2 * table["difference_se"]]
+    tied = table[table["difference"] >= -_TIED_WITHIN * table["difference_se"]]
     table["chosen"] = table.index == tied["n_parameters"].idxmin()
     return table.sort_values("chosen", ascending=False, kind="stable").rename_axis("model")

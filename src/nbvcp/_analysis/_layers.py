@@ -13,6 +13,7 @@ from .._normalise._layers import SPARSE, sparse_output
 from ._dense import DENSE
 
 OUTPUTS = (*SPARSE, *DENSE)
+_BYTES_PER_VALUE = 4  # dense layers are float32
 
 
 def plan_layers(outputs: str | Iterable[str], counts: Counts) -> list[str]:
@@ -24,9 +25,10 @@ def plan_layers(outputs: str | Iterable[str], counts: Counts) -> list[str]:
         one_of(name, OUTPUTS, "outputs")
     if counts.lazy and names and not find_spec("dask"):
         raise ImportError("Layers of a matrix on disk are lazy, and need the `dask` extra. Or pass `outputs=()`.")
-    if not counts.lazy and (dense := [name for name in names if name in DENSE]):
+    dense = [name for name in names if name in DENSE]
+    if dense and not counts.lazy:
         require_memory(
-            4 * len(dense) * counts.shape[0] * counts.shape[1],
+            _BYTES_PER_VALUE * len(dense) * counts.shape[0] * counts.shape[1],
             f"Dense output ({', '.join(dense)}) for {counts.shape[0]:,} cells × {counts.shape[1]:,} genes",
             "Fit without it and call `nv.get.expression` for chosen genes or cells, use a sparse output "
             f"({', '.join(SPARSE)}), or pass a Dask array, whose layers stay lazy.",
@@ -35,5 +37,7 @@ def plan_layers(outputs: str | Iterable[str], counts: Counts) -> list[str]:
 
 
 def build_layer(name: str, counts: Counts, depth: Depth, fit: Fit) -> Any:
-    """Return one output for all the counts."""
-    return sparse_output(name, counts, depth) if name in SPARSE else counts.dense_layer(*fit.by_block(DENSE[name]))
+    """Return one output for all the counts. Its container depends on both the output and the counts' own."""
+    if name in SPARSE:
+        return sparse_output(name, counts, depth)
+    return counts.dense_layer(*fit.by_block(DENSE[name]))
