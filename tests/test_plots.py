@@ -1,3 +1,5 @@
+"""The plots of a fit, checked against what they should draw."""
+
 import io
 
 import numpy as np
@@ -24,7 +26,8 @@ def line(ax, label):
 
 
 def test_elbo(adata):
-    ax, elbo = nv.pl.elbo(adata, show=False), adata.uns["nbvcp"]["elbo"]
+    ax = nv.pl.elbo(adata, show=False)
+    elbo = adata.uns["nbvcp"]["elbo"]
     np.testing.assert_allclose(ax.lines[0].get_ydata(), -elbo)
     assert ax.get_title() == f"Converged after {len(elbo)} steps"
 
@@ -171,7 +174,8 @@ def test_compare_plot():
 def test_names_stay_text_and_misfits_are_named():
     adata = nv.datasets.simulate(300, 40, r=5, gate=np.r_[0.5, np.zeros(39)], n_groups=2)
     name = r"_$\nonsense^$"
-    adata.var_names, adata.obs_names = [name, *adata.var_names[1:]], [name, *adata.obs_names[1:]]
+    adata.var_names = [name, *adata.var_names[1:]]
+    adata.obs_names = [name, *adata.obs_names[1:]]
     adata.obs["true_group"] = adata.obs["true_group"].cat.rename_categories([name, "other"])
     nv.tl.nbvcp(adata, groupby="true_group")
     arguments = {

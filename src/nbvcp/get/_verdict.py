@@ -3,7 +3,7 @@
 from anndata import AnnData
 
 from .._anndata import _verdict
-from .._anndata._sample import CellSample
+from .._anndata._subsample import Subsample
 from .._base._docs import documented
 
 
@@ -24,4 +24,4 @@ def verdict(adata: AnnData, *, layer: str | None = None, key: str = "nbvcp") -> 
     >>> print(nv.get.verdict(adata).splitlines()[-1])
     Next: To find cell types and states, fit factors: nv.tl.nbvcp(adata, n_factors=30)
     """
-    return "\n".join(_verdict.verdict(CellSample(adata, key, layer)))
+    return "\n".join(_verdict.verdict(Subsample(adata, key, layer)))

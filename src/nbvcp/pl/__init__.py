@@ -5,13 +5,15 @@ Each follows `sc.settings.autoshow` unless `show` is given, and returns its axes
 
 from ._batches import batches
 from ._capture import capture
-from ._counts import dilution, ppc
 from ._depth import depth_effect, saturation
 from ._diagnostics import diagnostics
+from ._dilution import dilution
 from ._factors import factors
 from ._genes import dispersion, mean_variance, zeros
-from ._inference import compare, elbo, posterior
+from ._inference import compare, elbo
 from ._markers import markers
+from ._posterior import posterior
+from ._ppc import ppc
 
 __all__ = [
     "batches",

@@ -7,15 +7,15 @@ from matplotlib.figure import Figure
 
 from .._analysis._batches import BatchReport, batch_report, populations
 from .._anndata import _reading as read
-from .._anndata._sample import CellSample
+from .._anndata._subsample import Subsample
 from .._base._docs import documented
 from .._models import Labels
 from . import _style as style
 
 _MOST_BATCHES = 40  # rows; of more, the least mixed are shown
-_MOST_POPULATIONS = 40
+_MOST_POPULATIONS = 40  # columns, whose labels must stay legible
 _LEAST_EXPECTED = 5  # cells that a batch would have of a population, for their absence to mean something
-_LACKING = 0.1  # of those
+_LACKING = 0.1  # of those; doublets and mislabelled cells can account for fewer
 
 
 @documented
@@ -43,35 +43,38 @@ def batches(
     >>> nv.tl.nbvcp(adata, n_factors=10, batch_key="sample")
     >>> figure = nv.pl.batches(adata, groupby="label", show=False)
     """
-    sample = CellSample(adata, key)
-    fit = sample.factors
+    subsample = Subsample(adata, key)
+    fit = subsample.factors
     if fit.batch is None:
         raise ValueError('This fit has no batches: run `nv.tl.nbvcp(adata, n_factors=30, batch_key="sample")` first.')
     if groupby is None:
         kinds = populations(fit, read.names(adata, "var"))
     else:
-        kinds = read.group_labels(adata, groupby, most=_MOST_POPULATIONS).of(sample.rows)
+        kinds = read.group_labels(adata, groupby, most=_MOST_POPULATIONS).of(subsample.rows)
     report = batch_report(fit)
-    shown = np.sort(np.argsort(report.mixing_after, kind="stable")[:_MOST_BATCHES])
+    least_mixed_first = np.argsort(report.mixing_after, kind="stable")
+    shown = np.sort(least_mixed_first[:_MOST_BATCHES])
 
     figure, axes = style.panels(3, 3, (4.6, 2.6 + 0.2 * len(shown)))
-    figure.axes[0].get_gridspec().set_width_ratios([2, 1.5, max(2.5, len(kinds.names) / 5)])  # type: ignore[union-attr]
+    widths = [2, 1.5, max(2.5, len(kinds.names) / 5)]
+    axes[0].get_gridspec().set_width_ratios(widths)  # type: ignore[union-attr]
     _draw_mixing(report, shown, axes[0])
     _draw_moves(report, shown, axes[1])
     _draw_populations(report, shown, kinds, axes[2])
     for ax in axes:
         ax.set_ylim(len(shown) - 0.5, -0.5)
         ax.set_yticks(range(len(shown)), [""] * len(shown))
-    names = [f"{report.names[row]} ({report.notes[row]})" if report.notes[row] else report.names[row] for row in shown]
-    axes[0].set_yticks(range(len(shown)), names, fontsize="small", **style.PLAIN)
+    axes[0].set_yticks(range(len(shown)), [_caption(report, row) for row in shown], fontsize="small", **style.PLAIN)
     axes[0].set_ylabel("batch")
-    part = (
-        f"The {len(shown)} least mixed of {len(report.names):,} batches"
-        if len(shown) < len(report.names)
-        else "Batches"
-    )
-    figure.suptitle(f"{part}{style.parent_note(adata, fit)}")
+    n_batches = len(report.names)
+    title = "Batches" if len(shown) == n_batches else f"The {len(shown)} least mixed of {n_batches:,} batches"
+    figure.suptitle(title + style.parent_note(adata, fit))
     return style.finish(figure, show)
+
+
+def _caption(report: BatchReport, batch: int) -> str:
+    note = report.notes[batch]
+    return f"{report.names[batch]} ({note})" if note else report.names[batch]
 
 
 def _draw_mixing(report: BatchReport, shown: np.ndarray, ax: Axes) -> None:
@@ -98,7 +101,8 @@ def _draw_populations(report: BatchReport, shown: np.ndarray, kinds: Labels, ax:
     np.add.at(cells, (report.codes, kinds.codes), 1)
     share = cells / cells.sum(1, keepdims=True)
     # What the batch would hold at the share that a typical cell of the population has in its own.
-    expected = np.outer(cells.sum(1), (cells * share).sum(0) / cells.sum(0))
+    typical_share = (cells * share).sum(0) / cells.sum(0)
+    expected = np.outer(cells.sum(1), typical_share)
     lacking = (expected >= _LEAST_EXPECTED) & (cells < _LACKING * expected)
     image = ax.imshow(100 * share[shown], cmap="Blues", aspect="auto", vmin=0)
     rows, columns = np.nonzero(lacking[shown])

@@ -1,5 +1,7 @@
 """Plots of depth: what the cells have, what it does to components, and what more of it would show."""
 
+from math import ceil
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -7,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from .. import tl
-from .._anndata._sample import CellSample
+from .._anndata._subsample import Subsample
 from .._base._checks import whole
 from .._base._docs import documented
 from .._normalise._reference import UNBIASED_RATIO
 from . import _style as style
 
-_CURVE = (0.02, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)
-_MOST_NAMED = 28  # the series that colours and line styles can tell apart
+_CURVE = (0.02, 0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4)  # times the measured depth; closer where it bends most
+_LEGEND_ROWS = 14  # that fit beside the axes
 
 
 @documented
@@ -44,7 +46,8 @@ def depth_effect(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.depth_effect(adata, show=False)
     """
-    return style.finish(draw_depth_effect(CellSample(adata, key, layer, whole(n_comps, "n_comps")), ax), show)
+    subsample = Subsample(adata, key, layer, n_components=whole(n_comps, "n_comps"))
+    return style.finish(draw_depth_effect(subsample, ax), show)
 
 
 @documented
@@ -74,30 +77,40 @@ def saturation(
     table = data if isinstance(data, pd.DataFrame) else tl.saturation(data, _CURVE, groupby, layer=layer)
     if not {"factor", "molecules", "genes"} <= set(table):
         raise TypeError("Pass an AnnData object, or the table that `nv.tl.saturation(adata)` returns.")
-    ax, curves = style.axes(ax), list(table.groupby("group", sort=False)) if "group" in table else [("", table)]
-    lines, named = [], len(curves) <= _MOST_NAMED
+    ax = style.axes(ax)
+    curves = list(table.groupby("group", sort=False)) if "group" in table else [("", table)]
+    told_apart = len(curves) <= style.MOST_SERIES
+    lines = []
     for k, (_, rows) in enumerate(curves):
-        rows, look = rows.sort_values("factor"), style.series_style(k * named)
-        lines += ax.plot(rows["molecules"], rows["genes"], marker="_" * (len(rows) == 1), **look)
+        rows = rows.sort_values("factor")
+        look = style.series_style(k if told_apart else 0)
+        marker = "_" if len(rows) == 1 else ""  # one point makes no line
+        lines += ax.plot(rows["molecules"], rows["genes"], marker=marker, **look)
         measured = rows[rows["factor"] == 1]
         ax.plot(measured["molecules"], measured["genes"], "o", color=look["color"])
     ax.set(xlabel="mean UMIs in a cell", ylabel="mean genes detected", xlim=(0, None), ylim=(0, None))
     ax.set_title("Saturation (dots are measured)")
-    if "group" in table and named:
-        style.legend(
-            ax, lines, [name for name, _ in curves], loc="upper left", bbox_to_anchor=(1, 1), ncols=1 + len(lines) // 15
-        )
+    if "group" in table and told_apart:
+        names = [name for name, _ in curves]
+        style.legend(ax, lines, names, ncols=ceil(len(lines) / _LEGEND_ROWS) or 1, **style.BESIDE)
     return style.finish(ax, show)
 
 
-def draw_totals(sample: CellSample, ax: Axes) -> None:
+def draw_totals(subsample: Subsample, ax: Axes) -> None:
     """Draw the cells' totals, with the reference and the floor."""
-    totals, reference, floor = sample.whole_depth.total, sample.depth.reference[0], sample.fit.depth_floor
+    totals = subsample.whole_depth.total
     totals = totals[totals > 0]
-    ends = np.array([totals.min(), totals.max(), reference / UNBIASED_RATIO, reference, *[floor] * (floor > 1)])
-    edges = np.unique(np.round(np.geomspace(ends.min() / 1.3, ends.max() * 1.3 + 2, 50)).clip(1)) - 0.5
+    reference = subsample.depth.reference[0]
+    floor = subsample.fit.depth_floor
+    in_view = [totals.min(), totals.max(), reference / UNBIASED_RATIO, reference]
+    if floor > 1:
+        in_view.append(floor)
+    starts = np.round(np.geomspace(min(in_view) / 1.3, max(in_view) * 1.3 + 2, 50))
+    edges = np.unique(starts.clip(1)) - 0.5
     # Bins hold whole numbers, so the lowest are wider than the rest, and are scaled down to match.
-    heights = np.histogram(totals, edges)[0] * np.diff(np.log(edges))[-1] / np.diff(np.log(edges))
+    widths = np.diff(np.log(edges))
+    cells, _ = np.histogram(totals, edges)
+    heights = cells * widths[-1] / widths
     ax.stairs(heights, edges, fill=True, color=style.PALE_BLUE)
     ax.axvline(reference, color=style.BLUE, label=f"reference: {reference:,.0f}")
     ax.axvline(reference / UNBIASED_RATIO, color=style.BLUE, linestyle=":", label="half: unbiased down to here")
@@ -108,13 +121,15 @@ def draw_totals(sample: CellSample, ax: Axes) -> None:
     style.legend(ax, loc="upper right", frameon=True, framealpha=1, edgecolor="none", fontsize="x-small")
 
 
-def draw_depth_effect(sample: CellSample, ax: Axes | None) -> Axes:
+def draw_depth_effect(subsample: Subsample, ax: Axes | None) -> Axes:
     """Draw :func:`depth_effect`."""
-    methods = sample.depth_in_components
-    ax, width = style.axes(ax), 0.8 / len(methods)
+    methods = subsample.depth_in_components
+    ax = style.axes(ax)
+    width = 0.8 / len(methods)
+    colours = style.ORANGE, style.BLUE, style.GREEN
     for k, (name, (explained, _)) in enumerate(methods.items()):
         x = np.arange(1, len(explained) + 1) + (k + 0.5) * width - 0.4
-        ax.bar(x, explained, width=width, color=(style.ORANGE, style.BLUE, style.GREEN)[k], label=name)
+        ax.bar(x, explained, width=width, color=colours[k], label=name)
     ax.set(xlabel="component", ylabel="R² with log total UMIs", title="Depth in the components", ylim=(0, 1))
     ax.xaxis.set_major_locator(MaxNLocator(12, integer=True))
     ax.set_xlim(0.4, max(len(explained) for explained, _ in methods.values()) + 0.6)

@@ -5,7 +5,7 @@ from textwrap import fill
 from anndata import AnnData
 from matplotlib.figure import Figure
 
-from .._anndata._sample import CellSample
+from .._anndata._subsample import Subsample
 from .._anndata._verdict import verdict
 from .._base._docs import documented
 from . import _style as style
@@ -36,16 +36,16 @@ def diagnostics(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> figure = nv.pl.diagnostics(adata, show=False)
     """
-    sample = CellSample(adata, key, layer)
-    paragraphs = verdict(sample)  # any error comes before a figure is opened
+    subsample = Subsample(adata, key, layer)
+    paragraphs = verdict(subsample)  # any error comes before a figure is opened
     figure, axes = style.panels(6, 3, (4.3, 4.2))
-    draw_totals(sample, axes[0])
-    draw_depth_effect(sample, axes[1])
-    draw_elbo(sample.fit, axes[2])
-    draw_dispersion(sample, axes[3])
-    draw_misfit(sample, axes[4])
-    draw_worst_gene(sample, axes[5])
-    figure.suptitle(f"{adata.n_obs:,} cells{style.parent_note(adata, sample.fit)}")
+    draw_totals(subsample, axes[0])
+    draw_depth_effect(subsample, axes[1])
+    draw_elbo(subsample.fit, axes[2])
+    draw_dispersion(subsample, axes[3])
+    draw_misfit(subsample, axes[4])
+    draw_worst_gene(subsample, axes[5])
+    figure.suptitle(f"{adata.n_obs:,} cells{style.parent_note(adata, subsample.fit)}")
     text = "\n".join(
         fill(paragraph, _LINE_LENGTH, subsequent_indent="      ", break_on_hyphens=False) for paragraph in paragraphs
     )

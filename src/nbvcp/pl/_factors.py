@@ -2,14 +2,17 @@
 
 import numpy as np
 from anndata import AnnData
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from .._anndata._sample import MOST_PANELS, CellSample
+from .._anndata._subsample import MOST_PANELS, Subsample
 from .._base._checks import whole
 from .._base._docs import documented
 from .._math._components import explained_by_depth
 from . import _style as style
+
+_MOST_GENES = 20  # at each end of a factor; more make the panels taller than a page
 
 
 @documented
@@ -35,29 +38,41 @@ def factors(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), n_factors=10, copy=True)
     >>> figure = nv.pl.factors(adata, show=False)
     """
-    sample = CellSample(adata, key)
-    coordinates = sample.factors.coordinates
-    loadings = sample.factors.loadings
-    strength = sample.factors.strength
-    shown, n_genes = min(whole(n_factors, "n_factors", MOST_PANELS), len(strength)), whole(n_genes, "n_genes", 20)
-    figure, axes = style.panels(2 + shown, 4, (3.2, max(2.8, 0.8 + 0.36 * n_genes)))
+    subsample = Subsample(adata, key)
+    n_in_fit = len(subsample.factors.strength)
+    n_shown = min(whole(n_factors, "n_factors", MOST_PANELS), n_in_fit)
+    n_genes = whole(n_genes, "n_genes", _MOST_GENES)
+    height = max(2.8, 0.8 + 0.36 * n_genes)
+    figure, (of_strength, of_depth, *of_factors) = style.panels(2 + n_shown, 4, (3.2, height))
+    _draw_overview(subsample, of_strength, of_depth)
+    for factor, ax in enumerate(of_factors):
+        _draw_loadings(subsample, factor, n_genes, ax)
+    if subsample.is_slice:
+        figure.suptitle(f"Factors{style.parent_note(adata, subsample.fit)}")
+    return style.finish(figure, show)
+
+
+def _draw_overview(subsample: Subsample, of_strength: Axes, of_depth: Axes) -> None:
+    strength = subsample.factors.strength
+    explained = explained_by_depth(subsample.factors.coordinates, subsample.depth.total)
     numbers = np.arange(1, len(strength) + 1)
-    axes[0].bar(numbers, strength / strength.sum(), color=style.BLUE)
-    axes[0].set(xlabel="factor", ylabel="share of the embedding's variance", title="Strength")
-    axes[1].bar(numbers[: coordinates.shape[1]], explained_by_depth(coordinates, sample.depth.total), color=style.BLUE)
-    axes[1].set(xlabel="factor", ylabel="R² with log total UMIs", title="Depth", ylim=(0, 1))
-    for ax in axes[:2]:
+    of_strength.bar(numbers, strength / strength.sum(), color=style.BLUE)
+    of_strength.set(xlabel="factor", ylabel="share of the embedding's variance", title="Strength")
+    of_depth.bar(numbers[: len(explained)], explained, color=style.BLUE)
+    of_depth.set(xlabel="factor", ylabel="R² with log total UMIs", title="Depth", ylim=(0, 1))
+    for ax in (of_strength, of_depth):
         ax.xaxis.set_major_locator(MaxNLocator(6, integer=True))
         ax.set_xlim(0.3, len(strength) + 0.7)
-    if note := style.parent_note(adata, sample.fit):
-        figure.suptitle(f"Factors{note}")
-    loaded = np.flatnonzero(sample.factors.in_embedding == 1)
-    for k, ax in enumerate(axes[2:]):
-        ranked = loaded[np.argsort(loadings[loaded, k] * np.sqrt(np.minimum(sample.fit.mean[loaded], 1)))]
-        genes = np.unique(np.concatenate([ranked[:n_genes], ranked[-n_genes:]]))
-        genes = genes[np.argsort(loadings[genes, k])]
-        values = loadings[genes, k]
-        ax.barh(np.arange(len(genes)), values, color=np.where(values > 0, style.VERMILION, style.BLUE))
-        ax.set_yticks(np.arange(len(genes)), sample.names(genes), fontsize="small", **style.PLAIN)
-        ax.set(xlabel="loading (log fold change)", ylabel="gene", title=f"Factor {k + 1}")
-    return style.finish(figure, show)
+
+
+def _draw_loadings(subsample: Subsample, factor: int, n_genes: int, ax: Axes) -> None:
+    loadings = subsample.factors.loadings[:, factor]
+    embedded = np.flatnonzero(subsample.factors.in_embedding == 1)
+    influence = loadings[embedded] * np.sqrt(np.minimum(subsample.fit.mean[embedded], 1))
+    ranked = embedded[np.argsort(influence)]
+    genes = np.union1d(ranked[:n_genes], ranked[-n_genes:])
+    genes = genes[np.argsort(loadings[genes])]
+    rows = np.arange(len(genes))
+    ax.barh(rows, loadings[genes], color=np.where(loadings[genes] > 0, style.VERMILION, style.BLUE))
+    ax.set_yticks(rows, subsample.names(genes), fontsize="small", **style.PLAIN)
+    ax.set(xlabel="loading (log fold change)", ylabel="gene", title=f"Factor {factor + 1}")

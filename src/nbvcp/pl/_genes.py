@@ -5,13 +5,14 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
-from .._anndata._sample import MISFIT_FOLD, CellSample, times
+from .._anndata._subsample import MISFIT_FOLD, Subsample, format_ratio
 from .._base._docs import documented
 from .._models import Fit
 from . import _style as style
 
 _FAR_OFF = 4  # standard deviations; counts are skewed, so many pass 3 under the model too
 _ROOM_FOR_LEGEND = 5  # times the highest point
+_N_NAMED = 6  # of the worst-fitted genes; more labels crowd a panel
 
 
 @documented
@@ -41,8 +42,9 @@ def dispersion(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.dispersion(adata, show=False)
     """
-    ax = draw_dispersion(sample := CellSample(adata, key, layer), ax, n_named)
-    ax.set_title(ax.get_title() + style.parent_note(adata, sample.fit), wrap=True)
+    subsample = Subsample(adata, key, layer)
+    ax = draw_dispersion(subsample, ax, n_named)
+    ax.set_title(ax.get_title() + style.parent_note(adata, subsample.fit), wrap=True)
     return style.finish(ax, show)
 
 
@@ -62,7 +64,7 @@ def mean_variance(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.mean_variance(adata, show=False)
     """
-    return style.finish(draw_mean_variance(CellSample(adata, key, layer), ax), show)
+    return style.finish(draw_mean_variance(Subsample(adata, key, layer), ax), show)
 
 
 @documented
@@ -81,36 +83,39 @@ def zeros(
     >>> adata = nv.tl.nbvcp(nv.datasets.pbmc(), copy=True)
     >>> ax = nv.pl.zeros(adata, show=False)
     """
-    return style.finish(draw_zeros(CellSample(adata, key, layer), ax), show)
+    return style.finish(draw_zeros(Subsample(adata, key, layer), ax), show)
 
 
-def draw_dispersion(sample: CellSample, ax: Axes | None, n_named: int = 6) -> Axes:
+def draw_dispersion(subsample: Subsample, ax: Axes | None, n_named: int = _N_NAMED) -> Axes:
     """Draw :func:`dispersion`."""
-    fit, worst = sample.fit, sample.worst(n_named)
+    fit = subsample.fit
+    worst = subsample.worst(n_named)
     shown = fit.subset(genes=fit.mean > 0)
-    reach = np.exp(1.96 * shown.dispersion_sd / shown.dispersion)
+    reach = np.exp(1.96 * shown.dispersion_sd / shown.dispersion)  # of a 95% interval on the log scale
     ax = style.axes(ax)
-    style.intervals(ax, shown.mean, shown.dispersion / reach, shown.dispersion * reach)
+    style.intervals(ax, x=(shown.mean, shown.mean), y=(shown.dispersion / reach, shown.dispersion * reach))
     style.dots(ax, shown.mean, shown.dispersion, style.BLUE, "the gene's own")
     if not np.allclose(shown.dispersion * shown.r, 1):
         _draw_model_dispersion(shown, ax)
     ax.set(xscale="log", yscale="log", xlabel="mean count", ylabel="dispersion", title="Dispersion")
-    style.name_points(ax, sample.names(worst), fit.mean[worst], fit.dispersion[worst], highest=0.72)  # below the legend
+    below_legend = 0.72
+    style.name_points(ax, subsample.names(worst), fit.mean[worst], fit.dispersion[worst], highest=below_legend)
     style.legend(ax, loc="upper right")
     return ax
 
 
 def _draw_model_dispersion(fit: Fit, ax: Axes) -> None:
     """Draw the median of the model's 1 / r in bands of the mean, over the range in which own dispersions lie."""
-    band = pd.DataFrame({"mean": fit.mean, "model": 1 / fit.r}).groupby(np.round(4 * np.log(fit.mean))).median()
-    limits = np.array([fit.dispersion.min() / 3, fit.dispersion.max() * 3])
-    ax.plot(band["mean"], band["model"], color=style.ORANGE, label="the model's 1 / r")
-    ax.set(yscale="log", ylim=(min(limits[0], band["model"].min()), limits[1]))
+    genes = pd.DataFrame({"mean": fit.mean, "model": 1 / fit.r})
+    bands = genes.groupby(np.round(4 * np.log(fit.mean))).median()
+    ax.plot(bands["mean"], bands["model"], color=style.ORANGE, label="the model's 1 / r")
+    bottom = min(fit.dispersion.min() / 3, bands["model"].min())
+    ax.set(yscale="log", ylim=(bottom, fit.dispersion.max() * 3))
 
 
-def draw_misfit(sample: CellSample, ax: Axes) -> None:
+def draw_misfit(subsample: Subsample, ax: Axes) -> None:
     """Draw how much more each well-measured gene varies than the model expects."""
-    table = sample.well_measured.query("mean_observed > 0")
+    table = subsample.well_measured.query("mean_observed > 0")
     ax.axhspan(1 / MISFIT_FOLD, MISFIT_FOLD, color=style.PALE_BLUE, linewidth=0)
     ax.axhline(1, color=style.BLUE, linewidth=0.8)
     style.dots(ax, table["mean_observed"], table["residual_variance"], style.GREY)
@@ -119,22 +124,24 @@ def draw_misfit(sample: CellSample, ax: Axes) -> None:
         yscale="log",
         xlabel="mean count",
         ylabel="variance / the model's",
-        title=f"Misfit: {len(sample.misfits):,} of {len(table):,} genes outside the band",
+        title=f"Misfit: {len(subsample.misfits):,} of {len(table):,} genes outside the band",
     )
-    named = table.loc[sample.worst(6)]
-    style.name_points(ax, sample.names(named.index), *named[["mean_observed", "residual_variance"]].to_numpy().T)
+    named = table.loc[subsample.worst(_N_NAMED)]
+    x = named["mean_observed"].to_numpy()
+    y = named["residual_variance"].to_numpy()
+    style.name_points(ax, subsample.names(named.index), x, y)
     style.plain_log_ticks(ax.yaxis)
 
 
-def draw_worst_gene(sample: CellSample, ax: Axes) -> None:
+def draw_worst_gene(subsample: Subsample, ax: Axes) -> None:
     """Draw each cell's count against the model's mean for it, for the worst-fitted gene or else the top one.
 
     Misfit is measured cell by cell, so a histogram of all cells, as in `ppc`, can hide it.
     """
-    misfits = not sample.misfits.empty
-    gene = sample.worst(1) if misfits else sample.typical(1)
-    model = sample.fit.subset(genes=gene).of_all_counts()
-    counts = sample.counts[:, gene].toarray().ravel()
+    any_misfit = not subsample.misfits.empty
+    gene = subsample.worst(1) if any_misfit else subsample.typical(1)
+    model = subsample.fit.subset(genes=gene).of_all_counts()
+    counts = subsample.counts[:, gene].toarray().ravel()
     mean = model.mean.ravel()
     far = (counts - mean) ** 2 > _FAR_OFF**2 * model.variance.ravel()
     style.dots(ax, mean[~far], counts[~far], style.GREY, "cells")
@@ -146,15 +153,17 @@ def draw_worst_gene(sample: CellSample, ax: Axes) -> None:
     ax.set_ylim(-0.3, _ROOM_FOR_LEGEND * max(counts.max(), mean.max(), 1))
     style.plain_log_ticks(ax.xaxis)
     style.legend(ax, loc="upper left", fontsize="x-small")
-    ratio = times(sample.goodness["residual_variance"][gene[0]])
-    title = f"{'Worst-fitted' if misfits else 'Top'} gene: {sample.names(gene)[0]}\n{ratio} times the model's variance"
-    ax.set_title(title, **style.PLAIN)
+    ratio = format_ratio(subsample.goodness["residual_variance"][gene[0]])
+    kind = "Worst-fitted" if any_misfit else "Top"
+    (name,) = subsample.names(gene)
+    ax.set_title(f"{kind} gene: {name}\n{ratio} times the model's variance", **style.PLAIN)
 
 
-def draw_mean_variance(sample: CellSample, ax: Axes | None) -> Axes:
+def draw_mean_variance(subsample: Subsample, ax: Axes | None) -> Axes:
     """Draw :func:`mean_variance`."""
-    table, capture = sample.goodness, sample.fit.relative_capture
-    shown, worst = table[table["mean_observed"] > 0], sample.worst(6)
+    table = subsample.goodness
+    capture = subsample.fit.relative_capture
+    shown = table[table["mean_observed"] > 0]
     mean = shown["mean_observed"].to_numpy()
     grid = np.geomspace(mean.min(), mean.max(), 100) if len(mean) else mean
     ax = style.axes(ax)
@@ -166,16 +175,18 @@ def draw_mean_variance(sample: CellSample, ax: Axes | None) -> Axes:
     ax.set(xscale="log", yscale="log", xlabel="observed mean count", ylabel="variance / mean", title="Variance")
     low, high = ax.get_ylim()
     ax.set_ylim(low, high * (high / low) ** 0.25)  # room for the legend
+    worst = subsample.worst(_N_NAMED)
     named = table.loc[worst]
     x = named["mean_observed"].to_numpy()
-    style.name_points(ax, sample.names(worst), x, named["variance_observed"].to_numpy() / np.maximum(x, 1e-300))
+    y = named["variance_observed"].to_numpy() / np.maximum(x, 1e-300)
+    style.name_points(ax, subsample.names(worst), x, y)
     style.legend(ax, loc="upper left")
     return ax
 
 
-def draw_zeros(sample: CellSample, ax: Axes | None) -> Axes:
+def draw_zeros(subsample: Subsample, ax: Axes | None) -> Axes:
     """Draw :func:`zeros`."""
-    table = sample.goodness.dropna()
+    table = subsample.goodness.dropna()
     ax = style.axes(ax)
     ax.plot([0, 1], [0, 1], color=style.GREY, linewidth=0.8, label="as predicted")
     style.dots(ax, table["zeros_ungated"], table["zeros_observed"], style.BLUE, "thinning alone")

@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
-from .._anndata._marker_names import Selection
+from .._anndata._marker_names import Selection, as_list
 from .._anndata._marker_samples import sample_values
 from .._anndata._marker_tables import as_table, chosen_comparisons, read_entry
 from .._base._checks import positive
@@ -21,7 +21,6 @@ _NAMED_HITS = 6  # in each direction
 _LABEL_SPACING = 0.065  # of the axes' height
 _LABEL_ROOM = 1.7  # the x axis reaches this many times the largest change
 _SPREAD = 0.15  # of a side's points, to the left and to the right
-_PALE_GREY = "#C4C4C4"
 
 
 @documented
@@ -66,31 +65,34 @@ def markers(
     table = as_table(entry, comparison)
     chosen = _chosen_genes(table, genes)
     values = sample_values(entry, comparison.index[0], chosen["names"].tolist())
-    sides = str(entry["params"]["reference"]), comparison["group"].iloc[0]
+    group_name = comparison["group"].iloc[0]
+    reference_name = str(entry["params"]["reference"])
 
     figure, axes = style.panels(1 + len(values), 4, (3.6, 3.3) if values else (5.0, 4.2))
     _volcano(axes[0], table, chosen, pval_cutoff)
     cell_type = f"{comparison['within'].iloc[0]}: " if "within" in comparison else ""
-    axes[0].set_title(f"{cell_type}{sides[1]} against {sides[0]}", **style.PLAIN)
+    axes[0].set_title(f"{cell_type}{group_name} against {reference_name}", **style.PLAIN)
     for ax, of_gene, (_, result) in zip(axes[1:], values, chosen.iterrows(), strict=False):
-        _by_sample(ax, of_gene, sides)
+        _by_sample(ax, of_gene, (reference_name, group_name))
         ax.set_title(_summary(result), **style.PLAIN)
     return style.finish(figure, show)
 
 
 def _one_comparison(labels: pd.DataFrame) -> pd.DataFrame:
     for column in labels:
-        if len(choices := labels[column].unique().tolist()) > 1:
+        choices = labels[column].unique().tolist()
+        if len(choices) > 1:
             raise ValueError(f"The plot shows one comparison: pass one of {choices} as `{column}`.")
     return labels[:1]
 
 
 def _chosen_genes(table: pd.DataFrame, genes: str | Sequence[str] | None) -> pd.DataFrame:
-    wanted = [] if genes is None else [genes] if isinstance(genes, str) else list(genes)
+    wanted = as_list(genes)
     if len(wanted) > _MOST_GENES:
         raise ValueError(f"`genes` names {len(wanted)} genes, but one figure holds at most {_MOST_GENES}.")
     by_name = table.drop_duplicates("names").set_index("names", drop=False)
-    if unknown := [name for name in wanted if name not in by_name.index]:
+    unknown = [name for name in wanted if name not in by_name.index]
+    if unknown:
         raise KeyError(f"`genes` has names that were not tested: {unknown}.")
     return by_name.loc[wanted]
 
@@ -103,7 +105,9 @@ def _summary(result: pd.Series) -> str:
 
 def _height(table: pd.DataFrame) -> np.ndarray:
     """Return -log10 p from the scores, since the p-values of the best markers round to 0."""
-    return -(special.log_ndtr(-np.abs(table["scores"].to_numpy(float))) + np.log(2)) / np.log(10)
+    z = np.abs(table["scores"].to_numpy(float))
+    log_p = special.log_ndtr(-z) + np.log(2)
+    return -log_p / np.log(10)
 
 
 def _volcano(ax: Axes, table: pd.DataFrame, chosen: pd.DataFrame, pval_cutoff: float) -> None:
@@ -111,7 +115,9 @@ def _volcano(ax: Axes, table: pd.DataFrame, chosen: pd.DataFrame, pval_cutoff: f
     ambient = significant & table.get("ambient_explains", False)
     up = significant & ~ambient & (table["logfoldchanges"] > 0)
     down = significant & ~ambient & ~up
-    style.dots(ax, table["logfoldchanges"][~significant], _height(table[~significant]), _PALE_GREY, among=len(table))
+    style.dots(
+        ax, table["logfoldchanges"][~significant], _height(table[~significant]), style.PALE_GREY, among=len(table)
+    )
     kinds = (down, style.BLUE, "down"), (up, style.VERMILION, "up"), (ambient, style.GREEN, "could be ambient")
     for hits, color, name in kinds:
         if hits.any():
@@ -133,14 +139,18 @@ def _name_genes(ax: Axes, table: pd.DataFrame, edge: str) -> None:
     table = table.iloc[np.argsort(-_height(table), kind="stable")]
     spacing = min(_LABEL_SPACING, 0.8 / max(len(table), 1))
     x = 0.99 if edge == "right" else 0.01
-    line = {"arrowstyle": "-", "color": style.GREY, "linewidth": 0.4, "relpos": (1 - round(x), 0.5)}
+    inner_end = 0 if edge == "right" else 1  # of the label, where its line starts
+    line = {"arrowstyle": "-", "color": style.GREY, "linewidth": 0.4, "relpos": (inner_end, 0.5)}
     y = 1.0
-    for rank, point in enumerate(zip(table["logfoldchanges"], _height(table), strict=True)):
-        lowest = spacing * (len(table) - rank)
-        y = max(min(point[1] / ax.get_ylim()[1], y - spacing), lowest)
+    for rank, (name, change, height) in enumerate(
+        zip(table["names"], table["logfoldchanges"], _height(table), strict=True)
+    ):
+        beside_point = height / ax.get_ylim()[1]
+        lowest = spacing * (len(table) - rank)  # leaves room for the names still to come
+        y = max(min(beside_point, y - spacing), lowest)
         ax.annotate(
-            str(table["names"].iloc[rank]),
-            point,
+            str(name),
+            (change, height),
             xytext=(x, y),
             textcoords="axes fraction",
             ha=edge,
@@ -154,10 +164,12 @@ def _name_genes(ax: Axes, table: pd.DataFrame, edge: str) -> None:
 def _by_sample(ax: Axes, values: pd.DataFrame, sides: tuple[str, str]) -> None:
     """Draw the reference at 0 and the group at 1. A sample has the same shift on both sides."""
     codes, samples = pd.factorize(values["sample"])
-    values = values.assign(x=values["in_group"] + np.linspace(-_SPREAD, _SPREAD, len(samples))[codes])
+    shift = np.linspace(-_SPREAD, _SPREAD, len(samples))[codes]
+    values = values.assign(x=values["in_group"].astype(float) + shift)
     pairs = values[values["paired"]].sort_values(["sample", "in_group"])
-    ends = [pairs[column].to_numpy().reshape(-1, 2).T for column in ("x", "value")]
-    ax.plot(*ends, color=_PALE_GREY, linewidth=0.8)
+    x = pairs["x"].to_numpy().reshape(-1, 2)
+    y = pairs["value"].to_numpy().reshape(-1, 2)
+    ax.plot(x.T, y.T, color=style.PALE_GREY, linewidth=0.8)
     for in_group, color in ((False, style.BLUE), (True, style.VERMILION)):
         used = values[values["used"] & (values["in_group"] == in_group)]
         ax.plot(used["x"], used["value"], "o", markersize=5, color=color, clip_on=False)

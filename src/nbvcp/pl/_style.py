@@ -1,15 +1,19 @@
 """What all plots share: colours, figures, and the user's text kept as text."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from math import ceil
+from typing import Any, Literal, TypedDict, TypeVar
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from matplotlib import pyplot as plt
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from matplotlib.lines import Line2D
+from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullFormatter
 from scanpy import settings
 
 from .._models import Fit
@@ -17,17 +21,39 @@ from .._models import Fit
 T = TypeVar("T")
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, YELLOW = PALETTE = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-    "#F0E442",
-)
-GREY, PALE_BLUE = "#6E6E6E", "#BBD9EE"
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}
+BLUE = "#0072B2"
+ORANGE = "#E69F00"
+GREEN = "#009E73"
+VERMILION = "#D55E00"
+PURPLE = "#CC79A7"
+SKY = "#56B4E9"
+YELLOW = "#F0E442"
+PALETTE = (BLUE, ORANGE, GREEN, VERMILION, PURPLE, SKY, YELLOW)
+GREY = "#6E6E6E"
+PALE_GREY = "#C4C4C4"
+PALE_BLUE = "#BBD9EE"
+_LINE_STYLES = ("-", "--", ":", "-.")
+MOST_SERIES = len(PALETTE) * len(_LINE_STYLES)  # that can be told apart
+_NAME_SPACING = 0.07  # of the axes' height: a line of small text
+
+
+class _Text(TypedDict):
+    parse_math: bool
+    usetex: bool
+
+
+class _Series(TypedDict):
+    color: str
+    linestyle: str
+
+
+class _Place(TypedDict):
+    loc: Literal["upper left"]
+    bbox_to_anchor: tuple[float, float]
+
+
+PLAIN = _Text(parse_math=False, usetex=False)  # for the user's labels, in which a dollar sign starts no formula
+BESIDE = _Place(loc="upper left", bbox_to_anchor=(1, 1))  # for a legend to the right of its axes
 
 
 def axes(ax: Axes | None) -> Axes:
@@ -38,14 +64,18 @@ def axes(ax: Axes | None) -> Axes:
 def panels(n: int, n_columns: int, size: tuple[float, float]) -> tuple[Figure, list[Axes]]:
     """Return a figure with `n` panels, each of `size` inches at a font size of 10."""
     n_columns = min(n, n_columns)
-    n_rows, zoom = -(-n // n_columns), plt.rcParams["font.size"] / 10
-    figure = plt.figure(figsize=(size[0] * n_columns * zoom, size[1] * n_rows * zoom), layout="constrained")
+    n_rows = ceil(n / n_columns)
+    width, height = size
+    zoom = plt.rcParams["font.size"] / 10
+    figure = plt.figure(figsize=(width * n_columns * zoom, height * n_rows * zoom), layout="constrained")
     return figure, [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(n)]
 
 
 def finish(result: T, show: bool | None) -> T | None:
     """Show the plot or return it, as Scanpy does."""
-    if settings.autoshow if show is None else show:
+    if show is None:
+        show = settings.autoshow
+    if show:
         plt.show()
         return None
     return result
@@ -60,45 +90,71 @@ def capture_axis(fit: Fit) -> tuple[float, str]:
 
 def parent_note(adata: AnnData, fit: Fit) -> str:
     """Return what a title must add if the object is a slice of the cells that were fitted."""
-    return f" (a slice; its parent's fit of {fit.n_cells:,} cells)" * (adata.n_obs != fit.n_cells)
+    if adata.n_obs == fit.n_cells:
+        return ""
+    return f" (a slice; its parent's fit of {fit.n_cells:,} cells)"
 
 
-def series_style(i: int) -> dict[str, Any]:
+def series_style(i: int) -> _Series:
     """Return the colour and line style of the i-th of several series."""
-    return {"color": PALETTE[i % len(PALETTE)], "linestyle": ("-", "--", ":", "-.")[i // len(PALETTE) % 4]}
+    line_style, colour = divmod(i % MOST_SERIES, len(PALETTE))
+    return _Series(color=PALETTE[colour], linestyle=_LINE_STYLES[line_style])
 
 
-def legend(ax: Axes, handles: Sequence[Any] | None = None, labels: Sequence[str] | None = None, **options: Any) -> None:
+def legend(
+    ax: Axes, handles: Sequence[Artist] | None = None, labels: Sequence[str] | None = None, **options: Any
+) -> None:
     """Add a legend whose labels stay as they are, even with a dollar sign or a leading underscore."""
     if handles is None or labels is None:
         handles, labels = ax.get_legend_handles_labels()
     defaults: dict[str, Any] = {"frameon": False, "fontsize": "small", "markerscale": 2}
-    box = ax.legend(handles, ["x"] * len(handles), **defaults | options)
+    placeholders = ["x"] * len(handles)
+    box = ax.legend(handles, placeholders, **(defaults | options))
     for text, label in zip(box.get_texts(), labels, strict=True):
         text.set(text=str(label), **PLAIN)
 
 
-def dots(ax: Axes, x: Any, y: Any, color: str, label: str | None = None, *, among: int = 0) -> Any:
-    """Draw points, smaller the more there are, and rasterised, which keeps a PDF small."""
-    size = np.clip(9 - 1.5 * np.log10(max(len(x), among, 1)), 3, 7)
-    return ax.plot(x, y, ".", markersize=size, markeredgewidth=0, color=color, label=label, rasterized=True)[0]
+def dots(
+    ax: Axes,
+    x: np.ndarray | pd.Series,
+    y: np.ndarray | pd.Series,
+    color: str,
+    label: str | None = None,
+    *,
+    among: int = 0,
+) -> Line2D:
+    """Draw points, rasterised to keep a PDF small. They shrink with their number, or that which they are `among`."""
+    n_points = max(len(x), among, 1)
+    size = np.clip(9 - 1.5 * np.log10(n_points), 3, 7)
+    (line,) = ax.plot(x, y, ".", markersize=size, markeredgewidth=0, color=color, label=label, rasterized=True)
+    return line
 
 
-def intervals(ax: Axes, x: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-    """Draw 95% intervals as one broken line, which is far faster than a collection of lines."""
-    gaps = np.full(len(x), np.nan)
-    path = np.column_stack([x, x, gaps]).ravel(), np.column_stack([low, high, gaps]).ravel()
-    ax.plot(*path, color=PALE_BLUE, linewidth=0.6, rasterized=True, label="95% interval")
+def intervals(ax: Axes, x: tuple[np.ndarray, np.ndarray], y: tuple[np.ndarray, np.ndarray]) -> None:
+    """Draw 95% intervals, from their two ends, as one broken line. That is far faster than a collection of lines."""
+    gaps = np.full(len(x[0]), np.nan)
+    path_x = np.column_stack([*x, gaps]).ravel()
+    path_y = np.column_stack([*y, gaps]).ravel()
+    ax.plot(path_x, path_y, color=PALE_BLUE, linewidth=0.6, rasterized=True, label="95% interval")
 
 
 def plain_log_ticks(*log_axes: Axis) -> None:
     """Label logarithmic axes with plain numbers, as densely as their range allows."""
     for axis in log_axes:
         decades = np.ptp(np.log10(axis.get_view_interval()))
-        subs = (1,) if decades > 2 else (1, 2, 5) if decades > 0.9 else (1, 1.5, 2, 3, 5, 7)
-        axis.set_major_locator(LogLocator(subs=subs) if decades > 0.4 else MaxNLocator(4))
+        axis.set_major_locator(_log_locator(decades))
         axis.set_major_formatter("{x:,.10g}")
         axis.set_minor_formatter(NullFormatter())
+
+
+def _log_locator(decades: float) -> Locator:
+    if decades > 2:
+        return LogLocator(subs=(1,))
+    if decades > 0.9:
+        return LogLocator(subs=(1, 2, 5))
+    if decades > 0.4:
+        return LogLocator(subs=(1, 1.5, 2, 3, 5, 7))
+    return MaxNLocator(4)
 
 
 def name_points(ax: Axes, names: Sequence[str], x: np.ndarray, y: np.ndarray, *, highest: float = 0.95) -> None:
@@ -107,16 +163,21 @@ def name_points(ax: Axes, names: Sequence[str], x: np.ndarray, y: np.ndarray, *,
         return
     ax.plot(x, y, "o", markersize=4, markerfacecolor="none", color=VERMILION)
     low, high = ax.get_xlim()
-    ax.set_xlim(low, high * (high / low) ** 0.35)
-    heights = ax.transLimits.transform(ax.transScale.transform(np.column_stack([x, y])))[:, 1]
-    order = np.argsort(-heights)
-    top = np.clip(np.median(heights) + 0.035 * len(order), 0.07 * len(order), highest)
+    ax.set_xlim(low, high * (high / low) ** 0.35)  # room for the column, on a logarithmic axis
+    to_shares_of_axes = ax.transScale + ax.transLimits
+    heights = to_shares_of_axes.transform(np.column_stack([x, y]))[:, 1]
+    column_height = _NAME_SPACING * len(names)
+    top = np.clip(np.median(heights) + column_height / 2, column_height, highest)
     line = {"arrowstyle": "-", "color": VERMILION, "linewidth": 0.5, "shrinkA": 0, "relpos": (0, 0.5)}
-    for rank, i in enumerate(order):
-        place: dict[str, Any] = {
-            "xytext": (0.99, top - 0.07 * rank),
-            "textcoords": "axes fraction",
-            "ha": "right",
-            "va": "center",
-        }
-        ax.annotate(str(names[i]), (x[i], y[i]), fontsize="x-small", arrowprops=line, **place, **PLAIN)
+    for rank, i in enumerate(np.argsort(-heights)):
+        ax.annotate(
+            str(names[i]),
+            (x[i], y[i]),
+            xytext=(0.99, top - _NAME_SPACING * rank),
+            textcoords="axes fraction",
+            ha="right",
+            va="center",
+            fontsize="x-small",
+            arrowprops=line,
+            **PLAIN,
+        )

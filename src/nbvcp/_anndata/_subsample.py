@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,17 +20,30 @@ from ._batches import with_current_names
 from ._depths import fitted_counts
 from ._store import read_stored
 
-MOST_PANELS = 48
-MOST_CELLS, _CELLS_FOR_COMPONENTS = 20_000, 5000
+MOST_PANELS = 48  # in one figure
+_MOST_CELLS = 20_000  # so that the diagnostics take no longer on larger data
+_CELLS_FOR_COMPONENTS = 5000  # likewise, for their slowest step
 MISFIT_FOLD = 2  # a variance that is off by less hardly matters, however significant
 _WELL_MEASURED = 100  # cells that show a gene; its variance is then known to about a fifth
 _LEAST_JUDGED = 20  # genes, however shallow the data
 _LEAST_SHOWING = 20  # cells; with fewer, a gene's variance means nothing
+# Typical genes reach down to whichever of these comes first, so that their plots have counts to show.
+_LOWEST_TYPICAL_RANK = 1000
+_TYPICAL_RANGE = 100  # times less than the top gene
 
 
-def some(rows: np.ndarray, most: int) -> np.ndarray:
+class DepthInComponents(NamedTuple):
+    """For each leading component."""
+
+    explained: np.ndarray  # the R² with the log total
+    variance: np.ndarray
+
+
+def at_most(rows: np.ndarray, most: int) -> np.ndarray:
     """Return at most `most` of the rows, in order, and the same ones each time."""
-    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False)) if len(rows) > most else rows
+    if len(rows) <= most:
+        return rows
+    return np.sort(np.random.default_rng(0).choice(rows, most, replace=False))
 
 
 def is_far_off(ratio: pd.Series) -> pd.Series:
@@ -37,14 +51,18 @@ def is_far_off(ratio: pd.Series) -> pd.Series:
     return (ratio > MISFIT_FOLD) | (ratio < 1 / MISFIT_FOLD)
 
 
-def times(ratio: float) -> str:
+def format_ratio(ratio: float) -> str:
     """Write such a multiple, in the same way wherever it is shown."""
-    return f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}" if ratio < 1 else f"{ratio:.1f}"
+    if ratio >= 10:
+        return f"{ratio:,.0f}"
+    if ratio < 1:
+        return f"{ratio:.2g}"
+    return f"{ratio:.1f}"
 
 
 @dataclass
-class CellSample:
-    """The cells above the depth floor, or a random sample of them. Counts are read when first needed, and once."""
+class Subsample:
+    """The cells above the depth floor, or a random part of them. Counts are read when first needed, and once."""
 
     adata: AnnData
     key: str
@@ -54,11 +72,12 @@ class CellSample:
     def __post_init__(self) -> None:
         self.stored = read_stored(self.adata, self.key)
         self.whole_fit, self.whole_depth = self.stored.fitted()
-        real = self.whole_depth.total >= self.whole_fit.depth_floor
-        if not real.any() or not self.whole_fit.fitted.any():
+        above_floor = self.whole_depth.total >= self.whole_fit.depth_floor
+        if not above_floor.any() or not self.whole_fit.fitted.any():
             raise ValueError("There is nothing to plot: the object has no fitted genes, or only near-empty cells.")
-        self.rows = some(np.flatnonzero(real), MOST_CELLS)
-        self.fit, self.depth = self.whole_fit.subset(self.rows), self.whole_depth.subset(self.rows)
+        self.rows = at_most(np.flatnonzero(above_floor), _MOST_CELLS)
+        self.fit = self.whole_fit.subset(self.rows)
+        self.depth = self.whole_depth.subset(self.rows)
 
     @property
     def is_slice(self) -> bool:
@@ -70,7 +89,7 @@ class CellSample:
 
     @cached_property
     def factors(self) -> Factors:
-        """The fit of the sample, with its batches under their present names."""
+        """The fit of the subsample, with its batches under their present names."""
         if not isinstance(self.whole_fit, Factors):
             raise ValueError("This fit has no factors: run `nv.tl.nbvcp(adata, n_factors=30)` first.")
         return with_current_names(self.adata, self.whole_fit).subset(self.rows)
@@ -82,20 +101,26 @@ class CellSample:
 
     @cached_property
     def goodness(self) -> pd.DataFrame:
-        result = goodness(open_counts(self.counts), self.fit, np.ones(len(self.rows), dtype=bool))
+        """Each gene's scores and moments in these cells."""
+        all_cells = np.ones(len(self.rows), dtype=bool)
+        result = goodness(open_counts(self.counts), self.fit, all_cells)
         return pd.DataFrame(result.columns("var").named | (result.moments or {}))
 
     @cached_property
     def well_measured(self) -> pd.DataFrame:
-        """The sample's goodness of fit, for the genes whose variance it can judge."""
+        """The subsample's goodness of fit, for the genes whose variance it can judge."""
         table = self.goodness.dropna(subset="residual_variance")
-        showing = (1 - table["zeros_observed"]) * len(self.rows)
-        return table[showing >= min(_WELL_MEASURED, showing.nlargest(_LEAST_JUDGED).min())]
+        n_showing = self._cells_showing(table)
+        enough = min(_WELL_MEASURED, n_showing.nlargest(_LEAST_JUDGED).min())
+        return table[n_showing >= enough]
 
     @property
     def too_sparse(self) -> bool:
         """Whether even the best-measured genes' variances mean nothing."""
-        return bool((1 - self.well_measured["zeros_observed"].max()) * len(self.rows) < _LEAST_SHOWING)
+        return bool(self._cells_showing(self.well_measured).min() < _LEAST_SHOWING)
+
+    def _cells_showing(self, genes: pd.DataFrame) -> pd.Series:
+        return (1 - genes["zeros_observed"]) * len(self.rows)
 
     @cached_property
     def misfits(self) -> pd.Series:
@@ -104,23 +129,30 @@ class CellSample:
         Every text, label and panel that speaks of misfit takes it from here.
         """
         ratio = self.well_measured["residual_variance"]
-        return ratio[is_far_off(ratio) & (not self.too_sparse)].sort_values(
-            key=lambda x: np.maximum(x, 1 / x), ascending=False
-        )
+        if self.too_sparse:
+            return ratio.iloc[:0]
+        return ratio[is_far_off(ratio)].sort_values(key=lambda x: np.maximum(x, 1 / x), ascending=False)
 
     @cached_property
-    def depth_in_components(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """For each method: the share of each leading component that depth explains, and the components' variances."""
-        rows = some(np.arange(len(self.rows)), _CELLS_FOR_COMPONENTS)
-        block, depth = self.counts[rows][:, self.fit.fitted], self.depth.subset(rows)
+    def depth_in_components(self) -> dict[str, DepthInComponents]:
+        """How much of its leading components depth explains, for each method."""
+        rows = at_most(np.arange(len(self.rows)), _CELLS_FOR_COMPONENTS)
+        block = self.counts[rows][:, self.fit.fitted]
+        depth = self.depth.subset(rows)
         logs = {
             "log-normalisation": np.log1p(rescaled(block, np.median(depth.total) / depth.total)),
             "our log1p": expected_log(block, depth.ratio),
         }
-        scores = {name: principal_components(with_values(block, x), self.n_components) for name, x in logs.items()}
+        components = {
+            method: principal_components(with_values(block, values), self.n_components)
+            for method, values in logs.items()
+        }
         if self.has_factors:
-            scores["the embedding"] = self.factors.coordinates[rows, : self.n_components]
-        return {name: (explained_by_depth(x, depth.total), x.var(0, dtype=float)) for name, x in scores.items()}
+            components["the embedding"] = self.factors.coordinates[rows, : self.n_components]
+        return {
+            method: DepthInComponents(explained_by_depth(scores, depth.total), scores.var(0, dtype=float))
+            for method, scores in components.items()
+        }
 
     @cached_property
     def expressed(self) -> np.ndarray:
@@ -135,19 +167,23 @@ class CellSample:
     def typical(self, n: int) -> np.ndarray:
         """Return the positions of `n` genes that span the well-measured range of expression."""
         share = self.fit.share[self.expressed]
-        targets = (
-            np.geomspace(share[0], max(share[min(len(share) - 1, 1000)], share[0] / 100), n) if share[0] else share
-        )
-        return self.expressed[np.unique(np.abs(share - targets[:, None]).argmin(1))]
+        highest = share[0]
+        if not highest:
+            return self.expressed[:1]
+        lowest = max(share[min(len(share) - 1, _LOWEST_TYPICAL_RANK)], highest / _TYPICAL_RANGE)
+        targets = np.geomspace(highest, lowest, n)
+        nearest = np.abs(share - targets[:, None]).argmin(1)
+        return self.expressed[np.unique(nearest)]
 
     def chosen(self, genes: read.Selection) -> np.ndarray:
         """Return the positions of the user's genes."""
         columns = read.positions(self.adata, "var", genes)
-        if len(outside := columns[~self.fit.fitted[columns]]):
-            raise ValueError(f"{self.names(outside)} were not fitted.")
+        unfitted = columns[~self.fit.fitted[columns]]
+        if len(unfitted):
+            raise ValueError(f"{self.names(unfitted)} were not fitted.")
         if len(columns) > MOST_PANELS:
             raise ValueError(f"{len(columns)} genes are too many to draw; choose at most {MOST_PANELS}.")
         return columns
 
-    def names(self, columns: np.ndarray) -> list[str]:
+    def names(self, columns: np.ndarray | pd.Index) -> list[str]:
         return list(read.names(self.adata, "var")[columns])
