@@ -14,7 +14,8 @@ DESIGNS = {
 
 def study(design, seed=0, keep=1, n_genes=600):
     """Treatment doubles genes 0 to 29 and halves 30 to 59. Donors differ more than a donor's two samples do."""
-    rng, (donor, side) = np.random.default_rng(seed), np.transpose(DESIGNS[design])
+    rng = np.random.default_rng(seed)
+    donor, side = np.transpose(DESIGNS[design])
     levels = np.r_[rng.lognormal(0.5, 0.5, 60), rng.lognormal(-1, 1.5, n_genes - 60)]
     spread = rng.lognormal(0, 0.4, n_genes)
     means = (

@@ -9,7 +9,7 @@ from helpers import DOMINATED
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from studies import DESIGNS, by_donor, comparisons, study, with_lone_gene
+from studies import by_donor, comparisons, study, with_lone_gene
 
 import nbvcp as nv
 from nbvcp._analysis.markers._correction import adjusted
@@ -22,14 +22,25 @@ def found_by_t_test(adata, paired):
     return (stats.false_discovery_control(pvals)[:60] < 0.05).sum()
 
 
-@pytest.mark.parametrize("keep", [1, 0.25])
-@pytest.mark.parametrize("design", DESIGNS)
-def test_false_discoveries_are_controlled_and_intervals_cover(design, keep):
+@pytest.mark.parametrize(
+    ("design", "keep", "least_found"),
+    [
+        ("paired", 1, 278),
+        ("paired", 0.25, 210),
+        ("partly paired", 1, 255),
+        ("partly paired", 0.25, 185),
+        ("unpaired", 1, 155),
+        ("unpaired", 0.25, 110),
+    ],
+)
+def test_false_discoveries_are_controlled_and_intervals_cover(design, keep, least_found):
+    """Of 300 changes, about 288, 235, 271, 206, 176 and 131 are found. The limits leave room for other seeds."""
     studies = [study(design, seed, keep) for seed in range(5)]
     tables = list(map(by_donor, studies))
     called = np.array([table["pvals_adj"] < 0.05 for table in tables])
     assert (called[:, 60:].sum(1) / called.sum(1)).mean() <= 0.07
-    assert called[:, :60].sum() > max(25, sum(found_by_t_test(adata, design == "paired") for adata in studies))
+    assert called[:, :60].sum() >= least_found
+    assert called[:, :60].sum() > sum(found_by_t_test(adata, design == "paired") for adata in studies)
     truth = np.r_[np.repeat([1, -1], 30), np.zeros(540)]
     covered = [(t["logfoldchanges_lower"] < truth) & (truth < t["logfoldchanges_upper"]) for t in tables]
     assert 0.93 < np.mean(covered) < 0.99
@@ -73,9 +84,8 @@ def test_within_gives_each_cell_type_the_result_that_it_would_have_alone(sample,
     assert nv.get.markers(adata)["within"].unique().tolist() == ["T", "B / plasma"]
     for name in ("T", "B / plasma"):
         nv.tl.markers(types[name], "condition", reference="ctrl", sample=sample)
-        found = nv.get.markers(adata, within=name).drop(
-            columns=["within", *["ambient_share", "ambient_explains"] * bool(sample)]
-        )
+        only_with_within = ["within", "ambient_share", "ambient_explains"] if sample else ["within"]
+        found = nv.get.markers(adata, within=name).drop(columns=only_with_within)
         pd.testing.assert_frame_equal(found, nv.get.markers(types[name]))
     assert sc.pl.rank_genes_groups_dotplot(adata, key="nbvcp_markers", n_genes=2, dendrogram=False, show=False)
 

@@ -66,7 +66,7 @@ def test_the_regression_finds_the_maximum_of_the_likelihood(seed, n_pairs, n_cov
     full = least(design)
     best = regression.fit(np.zeros(1))
     ratio = regression.deviance_at(np.zeros(1), np.arange(1), best) - best.deviance
-    assert best.coefficients[0, -1] == pytest.approx(full.x[-1], abs=2e-3)
+    assert best.change[0] == pytest.approx(full.x[-1], abs=2e-3)
     assert ratio[0] == pytest.approx(least(design[:, :-1]).fun - full.fun, abs=1e-3)
 
 
@@ -91,19 +91,20 @@ def test_the_best_change_is_found_beside_huge_counts(n_covariates):
     regression = Regression(counts, rng.lognormal(0, 1, (300, 1)) + 0 * counts, np.ones(12), layout)
     best = regression.fit(np.zeros(300))
     for step in (-1, -0.1, 0.1, 1):
-        elsewhere = regression.deviance_at(best.coefficients[:, -1] + step, np.arange(300), best)
+        elsewhere = regression.deviance_at(best.change + step, np.arange(300), best)
         assert (best.deviance < elsewhere + 0.01).all()
 
 
-@pytest.mark.parametrize("design", ["paired", "unpaired"])
-def test_covariates_bring_back_the_error_rates_that_a_batch_spoils(design):
+@pytest.mark.parametrize(("design", "least_found"), [("paired", 60), ("unpaired", 40)])
+def test_covariates_bring_back_the_error_rates_that_a_batch_spoils(design, least_found):
+    """Ten samples have little to spare for covariates: of 240 changes, seeds give 66 to 119, and 46 to 60."""
     studies = [with_effects(described(design, seed), seed) for seed in range(4)]
     tables = [by_donor(adata, covariates=["late", "age"]) for adata in studies]
     called = np.array([table["pvals_adj"] < 0.05 for table in tables])
     unadjusted = np.array([by_donor(adata)["pvals_adj"] < 0.05 for adata in studies])
     assert called[:, 60:].sum() / called.sum() <= 0.07
     assert unadjusted[:, 60:].sum() / unadjusted.sum() > 0.1
-    assert called[:, :60].sum() > 40
+    assert called[:, :60].sum() > least_found
     covered = [(t["logfoldchanges_lower"] < TRUTH) & (t["logfoldchanges_upper"] > TRUTH) for t in tables]
     assert 0.93 < np.mean(covered) < 0.99
 

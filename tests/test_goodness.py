@@ -1,3 +1,5 @@
+"""Goodness of fit, of genes and of cells."""
+
 import numpy as np
 import oracle
 import pytest
@@ -8,18 +10,18 @@ import nbvcp as nv
 
 def test_sparse_passes_equal_dense_sums(fitted):
     nv.tl.goodness_of_fit(fitted)
-    real = (fitted.obs["nbvcp_total"] >= fitted.uns["nbvcp"]["depth_floor"]).to_numpy()
+    above_floor = (fitted.obs["nbvcp_total"] >= fitted.uns["nbvcp"]["depth_floor"]).to_numpy()
     squares = fitted.layers["nbvcp_residuals"].astype(float) ** 2
-    np.testing.assert_allclose(fitted.var["nbvcp_residual_variance"], squares[real].mean(0), rtol=1e-5)
+    np.testing.assert_allclose(fitted.var["nbvcp_residual_variance"], squares[above_floor].mean(0), rtol=1e-5)
     np.testing.assert_allclose(
         fitted.obs["nbvcp_residual_score"], squares[:, fitted.var["nbvcp_mean"] >= 0.05].mean(1), rtol=1e-5
     )
-    np.testing.assert_allclose(fitted.var["nbvcp_zeros_observed"], (dense(fitted.X)[real] == 0).mean(0))
+    np.testing.assert_allclose(fitted.var["nbvcp_zeros_observed"], (dense(fitted.X)[above_floor] == 0).mean(0))
     if not {"nbvcp_r", "nbvcp_loadings"} & set(fitted.varm):
         p = fitted.var["nbvcp_p"].to_numpy() if "nbvcp_p" in fitted.var else fitted.uns["nbvcp"]["p"]
         gate = np.asarray(fitted.var.get("nbvcp_gate", 0.0))
         zeros = np.exp(oracle.log_pmf(0, fitted.var["nbvcp_r"].to_numpy(), p, fitted.obs["nbvcp_capture"], gate))
-        np.testing.assert_allclose(fitted.var["nbvcp_zeros_expected"], zeros[real].mean(0), atol=1e-6)
+        np.testing.assert_allclose(fitted.var["nbvcp_zeros_expected"], zeros[above_floor].mean(0), atol=1e-6)
 
 
 @pytest.mark.parametrize(("n_cells", "n_genes", "p"), [(1500, 2000, 0.9), (200, 1000, 0.99), (3000, 30, 0.9)])
@@ -31,9 +33,13 @@ def test_almost_nothing_is_flagged_under_the_model(n_cells, n_genes, p):
 
 
 def test_planted_genes_and_cells_are_found():
-    r, p, gate = np.tile(np.geomspace(0.3, 10, 20), 50), np.full(1000, 0.9), np.zeros(1000)
-    r[:20], p[:20] = r[:20] / 4, 36 / 37  # the same mean, with more variance
-    r[20:40], gate[20:40] = np.geomspace(3, 20, 20), 0.3
+    r = np.tile(np.geomspace(0.3, 10, 20), 50)
+    p = np.full(1000, 0.9)
+    gate = np.zeros(1000)
+    r[:20] /= 4
+    p[:20] = 36 / 37  # the same mean, with more variance
+    r[20:40] = np.geomspace(3, 20, 20)
+    gate[20:40] = 0.3
     adata = nv.datasets.simulate(1000, 1000, r=r, p=p, gate=gate)
     nv.tl.nbvcp(adata, outputs=())
     nv.tl.goodness_of_fit(adata)

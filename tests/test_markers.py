@@ -1,3 +1,5 @@
+"""The marker test with cells as the replicates."""
+
 import anndata as ad
 import numpy as np
 import pandas as pd
@@ -19,15 +21,17 @@ def planted(size, keep, seed):
     means = np.r_[np.tile(rng.lognormal(0, 1, 50), 2), rng.lognormal(-1, 1.5, 900)]
     fold = np.ones((1200, 1000))
     fold[first, :50] = fold[~first, 50:100] = 2
-    depth, dispersion = rng.lognormal(0, 0.4, 1200) * np.where(first, keep, 1), rng.lognormal(-0.7, 0.8, 1000)
+    depth = rng.lognormal(0, 0.4, 1200) * np.where(first, keep, 1)
+    dispersion = rng.lognormal(-0.7, 0.8, 1000)
     adata = ad.AnnData(rng.poisson(rng.gamma(1 / dispersion, dispersion * means * fold * depth[:, None])))
     adata.obs["group"] = pd.Categorical(np.where(first, "a", "b"))
     nv.tl.markers(adata, "group")
     return nv.get.markers(adata, "a").set_index("names").loc[adata.var_names]
 
 
-@pytest.mark.parametrize(("size", "keep", "least_found"), [(600, 1, 95), (600, 0.25, 90), (20, 1, 1)])
+@pytest.mark.parametrize(("size", "keep", "least_found"), [(600, 1, 98), (600, 0.25, 95), (60, 1, 70), (20, 1, 12)])
 def test_false_discoveries_are_controlled_and_intervals_cover(size, keep, least_found):
+    """Of the 100 markers, 99.5, 97, 77 and 18 are found on average. The limits leave room for other seeds."""
     tables = [planted(size, keep, seed) for seed in range(4)]
     called = np.array([table["pvals_adj"] < 0.05 for table in tables])
     assert (called[:, 100:].sum(1) / np.maximum(called.sum(1), 1)).mean() <= 0.07
@@ -88,7 +92,8 @@ def test_without_dispersion_the_score_is_that_of_the_g_test():
 def test_stronger_evidence_never_scores_lower(count):
     counts, _ = null_counts(1180)
     cell = np.arange(1180)[:, None]
-    more_inside, more_outside = cell < [10, 20, 60, 200], (cell < 60) | (cell >= 1180 - np.array([0, 1, 10, 30]))
+    more_inside = cell < [10, 20, 60, 200]
+    more_outside = (cell < 60) | (cell >= 1180 - np.array([0, 1, 10, 30]))
     scores = markers_of(np.c_[counts, count * more_inside, count * more_outside], first(590, 1180))["scores"]
     assert scores[400:404].is_monotonic_increasing
     assert scores[404:].is_monotonic_decreasing
@@ -112,7 +117,8 @@ def test_one_stray_count_hides_no_marker():
 
 def test_barcodes_among_the_rest_cost_no_markers():
     adata = nv.datasets.pbmc()
-    counts, labels = dense(adata.X), adata.obs["label"].to_numpy(str)
+    counts = dense(adata.X)
+    labels = adata.obs["label"].to_numpy(str)
     barcodes = np.random.default_rng(0).multinomial(5, counts.sum(0) / counts.sum(), 30)
     before = markers_of(counts, labels, "CD19+ B")["pvals_adj"] < 0.05
     after = markers_of(np.r_[counts, barcodes], [*labels, *["barcode"] * 30], "CD19+ B")["pvals_adj"] < 0.05
@@ -203,7 +209,8 @@ def test_scores_p_values_fold_changes_and_intervals_agree(seed, size, sample, sc
     rng = np.random.default_rng(seed)
     means = scale * rng.lognormal(-2, 2, (2, 60))[1 * (np.arange(40) < size)]
     adata = ad.AnnData(np.c_[rng.poisson(rng.gamma(0.5, means)), np.ones(40), np.zeros(40)])
-    adata.obs["group"], adata.obs["donor"] = first(size, 40), np.arange(40) % 6
+    adata.obs["group"] = first(size, 40)
+    adata.obs["donor"] = np.arange(40) % 6
     nv.tl.markers(adata, "group", sample=sample)
     table = nv.get.markers(adata)
     change, lower, upper = (table[f"logfoldchanges{end}"] for end in ("", "_lower", "_upper"))
@@ -219,7 +226,8 @@ def test_means_and_shares_of_cells_are_those_at_equal_depth():
     counts[:1000] = rng.binomial(counts[:1000], 0.25)
     adata = ad.AnnData(counts, obs={"group": first(1000, 2000)})
     nv.tl.markers(adata, "group", groups="a")
-    table, depth = nv.get.markers(adata).set_index("names"), adata.uns["nbvcp_markers"]["comparisons"]["depth"].item()
+    table = nv.get.markers(adata).set_index("names")
+    depth = adata.uns["nbvcp_markers"]["comparisons"]["depth"].item()
     thinned = rng.binomial(counts[1000:], np.minimum(depth / counts[1000:].sum(1, keepdims=True), 1))
     for side in ("group", "reference"):
         found = table.loc[adata.var_names]
@@ -261,7 +269,8 @@ def test_a_number_and_its_text_are_one_group():
 
 def test_results_without_the_newer_columns_still_open():
     adata = nv.tl.markers(nv.datasets.pbmc(), "label", copy=True)
-    whole, entry = nv.get.markers(adata), adata.uns["nbvcp_markers"]
+    whole = nv.get.markers(adata)
+    entry = adata.uns["nbvcp_markers"]
     adata.uns["nbvcp_markers"] = {name: entry[name] for name in entry if not name.startswith(("mean", "pct", "comp"))}
     pd.testing.assert_frame_equal(nv.get.markers(adata), whole.iloc[:, :8])
 
@@ -311,7 +320,7 @@ def joined(renamed):
     counts, _ = null_counts(400, n_genes=600)
     adata = ad.AnnData(sparse.csr_matrix(counts), obs={"donor": np.arange(400) // 50, "arm": np.arange(400) // 50 % 2})
     second = adata[renamed(adata.obs)].copy()
-    second.var_names = [name + ".1" * (int(name) % 20 == 0) for name in second.var_names]
+    second.var_names = [f"{name}.1" if int(name) % 20 == 0 else name for name in second.var_names]
     return ad.concat([adata[~renamed(adata.obs)], second], join="outer")
 
 
