@@ -300,7 +300,7 @@ def test_an_abundant_defining_marker_outranks_steadier_but_scarcer_ones():
     counts, rng = null_counts(1000)
     inside = np.arange(1000)[:, None] < 150
     steady = rng.poisson(rng.gamma(4, np.where(inside, 2, 0.03) * np.ones(20) / 4))
-    defining = rng.poisson(rng.gamma(1, np.where(inside, 35, 0.3)))
+    defining = rng.poisson(rng.gamma(0.5, np.where(inside, 35, 1) / 0.5))  # by its plain z it would come after them
     assert markers_of(np.c_[counts, steady, defining], first(150, 1000))["scores"].idxmax() == "420"
 
 

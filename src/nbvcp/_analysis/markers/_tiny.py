@@ -10,7 +10,7 @@ from scipy import special
 from ._sums import Sums
 
 LEAST_CELLS = 4  # fewer say too little of their own variance
-_SMALL = 0.5  # of the median cells on its side; in a rare type, a few cells are an ordinary sample
+_SMALL = 0.5  # of its side's median cells; in a rare type a few are ordinary, and leaving them out costs hits
 _ORDINARY_MISFIT = 1.4  # times the median pseudobulk's; small ones of the right cell type reach about this
 _MOST_GENES = 2000  # rarer ones tell little of a few cells
 # Rough dispersions, which keep the most abundant genes from deciding. They cancel out of the ratio of misfits.
