@@ -10,7 +10,6 @@ DISPERSIONS = np.geomspace(1e-4, 30, 14)
 _FINE = np.geomspace(DISPERSIONS[0], DISPERSIONS[-1], 96)
 _GENES_IN_A_BIN = 500  # that share a prior; one prior for all genes lets more false hits through
 _ROUNDS = 15  # stopping early keeps the prior smooth; a converged one ranks genes worse
-_FLAT_SHARE = 0.002  # the prior's share that stays flat, for a gene that is unlike all the others
 
 
 def moderated(
@@ -51,10 +50,9 @@ def _posterior(log_likelihoods: np.ndarray, bins: np.ndarray) -> np.ndarray:
 
 def _empirical_prior(likelihoods: np.ndarray) -> np.ndarray:
     """Fit a prior of any shape by expectation-maximisation: each round's is the mean of the last one's posteriors."""
-    flat = np.full(len(_FINE), 1 / len(_FINE))
-    prior = flat
+    prior = np.full(len(_FINE), 1 / len(_FINE))
     for _ in range(_ROUNDS):
         evidence = likelihoods @ prior
         support = (1 / evidence) @ likelihoods
-        prior = (1 - _FLAT_SHARE) * prior * support / len(likelihoods) + _FLAT_SHARE * flat
+        prior = prior * support / len(likelihoods)
     return prior
