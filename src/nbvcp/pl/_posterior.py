@@ -1,5 +1,8 @@
 """The plot of single parameters' priors and posteriors."""
 
+from collections.abc import Callable
+from typing import Any
+
 import numpy as np
 from anndata import AnnData
 from matplotlib.axes import Axes
@@ -10,7 +13,6 @@ from .._anndata import _reading as read
 from .._anndata._subsample import MOST_PANELS, Subsample, format_ratio, is_far_off
 from .._base._docs import documented
 from .._models import Fit
-from .._models._interface import Marginal
 from . import _style as style
 
 _FDR = 0.05  # the usual level
@@ -58,7 +60,9 @@ def posterior(
 
     figure, axes = style.panels(len(marginals), _N_COLUMNS, (3.4, 2.5))
     for ax, marginal in zip(axes, marginals, strict=True):
-        _draw_densities(ax, marginal, subsample.fit)
+        unit, axis_label = _axis(marginal.parameter, subsample.fit)
+        _draw_densities(ax, marginal.posteriors, marginal.prior, unit)
+        ax.set_xlabel(axis_label)
         if marginal.gene is not None:
             _title_gene(ax, gene_names[marginal.gene], notes[marginal.gene])
         elif marginal.cell is not None:
@@ -66,7 +70,7 @@ def posterior(
         else:
             ax.set_title("all genes", **style.PLAIN)
     style.legend(axes[0], loc="upper center", ncols=2)
-    _name_groups(axes, marginals)
+    _name_groups(axes, [list(marginal.posteriors) for marginal in marginals])
     return style.finish(figure, show)
 
 
@@ -104,11 +108,10 @@ def _title_gene(ax: Axes, name: str, note: str) -> None:
         ax.set_title(name, **style.PLAIN)
 
 
-def _name_groups(axes: list[Axes], marginals: list[Marginal]) -> None:
+def _name_groups(axes: list[Axes], groups_of_panels: list[list[str]]) -> None:
     """If any parameter has a posterior for each group, name those beside the first row."""
     end_of_row = axes[:_N_COLUMNS][-1]
-    for ax, marginal in zip(axes, marginals, strict=True):
-        groups = list(marginal.posteriors)
+    for ax, groups in zip(axes, groups_of_panels, strict=True):
         if len(groups) > 1:
             style.legend(end_of_row, ax.lines[: len(groups)], groups, fontsize="x-small", **style.BESIDE)
             return
@@ -123,18 +126,20 @@ def _axis(parameter: str, fit: Fit) -> tuple[float, str]:
     return 1, parameter
 
 
-def _draw_densities(ax: Axes, marginal: Marginal, fit: Fit) -> None:
-    unit, axis_label = _axis(marginal.parameter, fit)
+def _draw_densities(
+    ax: Axes, posteriors: dict[str, Any], prior: Callable[[np.ndarray], np.ndarray] | None, unit: float
+) -> None:
+    """`posteriors` are SciPy's distributions, by group, and `prior` is a density."""
     grids = []
-    for k, distribution in enumerate(marginal.posteriors.values()):
+    for k, distribution in enumerate(posteriors.values()):
         x = np.linspace(distribution.ppf(_TAIL), distribution.isf(_TAIL), 201)[1:-1]
         label = "posterior" if k == 0 else None
         ax.plot(x / unit, _peaked(distribution.pdf(x)), label=label, **style.series_style(k))
         grids.append(x)
-    if marginal.prior is not None:
+    if prior is not None:
         x = np.linspace(np.min(grids), np.max(grids), 200)
-        ax.plot(x / unit, _peaked(marginal.prior(x)), "--", color="black", linewidth=1, label="prior")
-    ax.set(xlabel=axis_label, ylabel="relative density", ylim=(0, 1.3), yticks=[0, 0.5, 1])
+        ax.plot(x / unit, _peaked(prior(x)), "--", color="black", linewidth=1, label="prior")
+    ax.set(ylabel="relative density", ylim=(0, 1.3), yticks=[0, 0.5, 1])
     ax.xaxis.set_major_locator(MaxNLocator(3))
     ax.ticklabel_format(axis="x", useOffset=False)
 
