@@ -1,19 +1,38 @@
-"""What the benchmarks share: the data folder, large inputs and timing."""
+"""What every script shares: its command line, and the optional cache."""
 
 import argparse
-import threading
-import time
+import os
+import warnings
+from functools import wraps
 from pathlib import Path
 
-import anndata as ad
-import numpy as np
-import pandas as pd
-import psutil
+import joblib
 from scipy import sparse
-from scoring import binomial
 
-# The sets of the benchmarks of layers, models and markers.
-LABELLED = ("kang_ifnb", "mixology_rnamix_celseq2", "pbmc3k", "zheng_sorted_pbmc")
+CACHE_VARIABLE = "BENCHMARK_CACHE"
+MEMORY = joblib.Memory(os.environ.get(CACHE_VARIABLE), verbose=0)
+
+
+def cached(function):
+    """Keep a function's results by its arguments, in the folder that the variable names, if it names one.
+
+    This is for the peers' results, and never for ours or for work that is timed. It notices an edit to the function
+    itself, but not to what that calls: empty the folder after changing `peers.py` or `scoring.py`, or upgrading a peer.
+    """
+    remembered = MEMORY.cache(function)
+
+    @wraps(function)
+    def call(*arguments, **keywords):
+        # SciPy sets flags on a matrix as it is used, which would change the key. A copy has none.
+        arguments = [value.copy() if sparse.issparse(value) else value for value in arguments]
+        return remembered(*arguments, **keywords)
+
+    return call
+
+
+def cached_if(is_peer, function):
+    """Return a step that both sides take, cached only for a peer."""
+    return cached(function) if is_peer else function
 
 
 def parser(description):
@@ -22,46 +41,7 @@ def parser(description):
     return arguments
 
 
-def cell_data_sets(folder, names=None):
-    """Yield the name and contents of each file that has more than spike-ins."""
-    for path in sorted(folder.glob("*.h5ad")):
-        adata = ad.read_h5ad(path)
-        if (names is None or path.stem in names) and not np.all(adata.var.get("is_spike", False)):
-            yield path.stem, adata
-
-
-def resampled_cells(counts, n_cells, seed=0):
-    """Draw rows from a pool of lightly thinned real cells, so that sparsity and count sizes are real."""
-    rng = np.random.default_rng(seed)
-    pool = sparse.vstack([binomial(counts, rng.uniform(0.9, 1, counts.shape[0]), rng) for _ in range(4)], format="csr")
-    rows = rng.integers(pool.shape[0], size=n_cells)
-    return pool[rows], rows % counts.shape[0]
-
-
-def seconds(function, *args, **kwargs):
-    start = time.perf_counter()
-    function(*args, **kwargs)
-    return time.perf_counter() - start
-
-
-def seconds_and_growth(function, *args, **kwargs):
-    """Also return how far resident memory peaked above its start, in GB."""
-    process, done = psutil.Process(), threading.Event()
-    samples = [process.memory_info().rss]
-
-    def watch():
-        while not done.wait(0.02):
-            samples.append(process.memory_info().rss)
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        elapsed = seconds(function, *args, **kwargs)
-    finally:
-        done.set()
-        watcher.join()
-    return elapsed, (max(*samples, process.memory_info().rss) - samples[0]) / 1e9
-
-
-def show(title, table, digits=3):
-    print(f"\n{title}\n{pd.DataFrame(table).round(digits).to_string()}", flush=True)
+def run(main):
+    """Run a script without warnings, which most of the hard cases are built to provoke."""
+    warnings.simplefilter("ignore")
+    main()

@@ -1,152 +1,162 @@
 """Studies with batches: real ones, and ones that are arranged from real cells to tempt a method into merging types."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
-from embedding import codes, load
+from data import codes, load, plant_bias, present
 from scipy import sparse
 
-# Each real study's file and its column of batches.
-REAL = {
-    "Pancreas donors": ("baron_human_4donors", "batch"),
-    "Donors, by condition": ("kang_8donors", "condition"),
-    "Mixtures, two protocols": ("mixology_rnamix_2protocols", "batch"),
-    "Two protocols": ("mixology_2protocols", "batch"),
-    "Nuclei": ("velmeshev_asd_nuclei", "batch"),
-    "Oligodendrocytes": ("marques_oligodendrocytes", "batch"),
-    "Kits": ("pbmc_3kits_labelled", "batch"),
-    "Root": ("arabidopsis_root_577genes", "batch"),
-    "Worm": ("worm_embryo", "batch"),
-    "Chemistries": ("pbmc_3chemistries", "batch"),
-    "COVID": ("covid_6samples", "sample"),
-}
 
-
-@dataclass
-class Study:
+class Study(NamedTuple):
     counts: sparse.csr_matrix
     batch: np.ndarray
     label: np.ndarray | None  # -1 where a cell has none
-    judged: np.ndarray | None = None  # the cells whose mixing counts, if not all
+    judged: np.ndarray | None  # the cells whose mixing counts, if not all
+
+
+class Design(NamedTuple):
+    source: str  # the name of a data set
+    arrange: Callable[..., Study]  # takes that set
+
+
+def design(source, arrange, **arguments):
+    return Design(source, partial(arrange, **arguments))
+
+
+def studies(folder, designs):
+    """Yield the name and the study of each design whose set the folder holds."""
+    sources = present(folder, [source for source, _ in designs.values()])
+    for name, (source, arrange) in designs.items():
+        if source in sources:
+            yield name, arrange(load(folder, source))
 
 
 def study(adata, batch, label="label", keep=None, judged=None):
     keep = np.ones(adata.n_obs, bool) if keep is None else np.asarray(keep)
-    labels = codes(adata.obs[label].to_numpy()[keep]) if label in adata.obs else None
-    return Study(adata.X[keep], codes(np.asarray(batch)[keep]), labels, None if judged is None else judged[keep])
+    return Study(
+        counts=adata.X[keep],
+        batch=codes(np.asarray(batch)[keep]),
+        label=codes(adata.obs[label].to_numpy()[keep]) if label in adata.obs else None,
+        judged=None if judged is None else judged[keep],
+    )
 
 
-def real(folder, name):
-    file, column = REAL[name]
-    adata = load(folder, file)
+def as_published(adata, column="batch"):
     return study(adata, adata.obs[column])
 
 
-def plant(counts, batch, rng, sd):
-    """Thin every batch but the first, by log-normal rates for each gene around a median of a half."""
-    rates = np.minimum(0.5 * np.exp(sd * rng.standard_normal((batch.max() + 1, counts.shape[1]))), 1)
-    rates[0] = 1
-    out = counts.copy()
-    out.data[:] = rng.binomial(out.data.astype(int), rates[np.repeat(batch, np.diff(out.indptr)), out.indices])
-    out.eliminate_zeros()
-    return out
-
-
-def planted(folder, file, missing, n_batches, sd):
-    """Deal cells into biased batches. The last one lacks the types whose name holds `missing`."""
+def planted(adata, lacking=(), n_batches=2, sd=0.5):
+    """Deal cells into biased batches, of which the last lacks some types."""
     rng = np.random.default_rng(0)
-    adata = load(folder, file)
     batch = rng.integers(n_batches, size=adata.n_obs)
-    lone = adata.obs["label"].astype(str).str.contains(missing or "^$").to_numpy()
-    adata.X = plant(adata.X, batch, rng, sd)
-    return study(adata, batch, keep=~(lone & (batch == n_batches - 1)), judged=~lone)
+    adata.X = plant_bias(adata.X, batch, sd, rng)
+    unshared = adata.obs["label"].isin(lacking).to_numpy()
+    dropped = unshared & (batch == n_batches - 1)
+    return study(adata, batch, keep=~dropped, judged=~unshared)
 
 
-def sorted_lane(folder, file, kind, label="label", replicates=1):
-    """Give one type a batch of its own, or several."""
-    adata = load(folder, file)
-    in_lane = (adata.obs[label] == kind).to_numpy()
-    lane = 1 + np.random.default_rng(0).integers(replicates, size=adata.n_obs)
-    batch = np.where(in_lane, lane, 0)
-    if replicates > 1:
-        adata.X = plant(adata.X, np.maximum(batch - 1, 0), np.random.default_rng(0), 0.5)
-    return study(adata, batch, label, judged=in_lane)
+def sorted_lane(adata, kind, n_lanes=1):
+    """Give one type a batch of its own, or several that are biased against each other."""
+    in_lane = (adata.obs["label"] == kind).to_numpy()
+    lane = np.random.default_rng(0).integers(n_lanes, size=adata.n_obs)
+    if n_lanes > 1:
+        adata.X = plant_bias(adata.X, np.where(in_lane, lane, 0), 0.5, np.random.default_rng(0))
+    return study(adata, np.where(in_lane, 1 + lane, 0), judged=in_lane)
 
 
-def shared_lane(folder, file, lane, kind):
+def shared_lane(adata, lane, kind):
     """Keep only one type of one batch, which the other batches hold too."""
-    adata = load(folder, file)
     in_lane = (adata.obs["batch"] == lane).to_numpy()
-    return study(adata, adata.obs["batch"], keep=~in_lane | (adata.obs["label"] == kind), judged=in_lane)
+    of_kind = adata.obs["label"] == kind
+    return study(adata, adata.obs["batch"], keep=~in_lane | of_kind, judged=in_lane)
 
 
-def one_population(folder, file, kind):
-    adata = load(folder, file)
+def one_population(adata, kind):
     return study(adata, adata.obs["batch"], keep=adata.obs["label"] == kind)
 
 
-def own_runs(folder, file, kinds=None, label="label"):
-    """Make each type a batch."""
-    adata = load(folder, file)
-    return study(adata, adata.obs["label"], label, keep=kinds and adata.obs["label"].isin(kinds))
+def own_runs(adata, kinds=None, label="label"):
+    """Make each type a batch: all types, or only some."""
+    keep = None if kinds is None else adata.obs["label"].isin(kinds)
+    return study(adata, adata.obs["label"], label, keep)
 
 
-def split_islets(folder):
-    adata = load(folder, "baron_human_4donors")
+def split_islets(adata):
+    """Leave two donors without beta cells, and the other two without alpha cells."""
     first_two = adata.obs["batch"].isin(["human1", "human2"])
     dropped = np.where(first_two, "beta", "alpha")
     return study(adata, adata.obs["batch"], keep=adata.obs["label"].astype(str) != dropped)
 
 
-def stimulated_cd4(folder, alone=False):
+def stimulated_cd4(adata, alone=False):
     """Keep control cells, but for four donors' CD4 T cells, whose stimulated state is then a label of its own."""
-    adata = load(folder, "kang_8donors")
     obs = adata.obs
-    chosen = (obs["label"] == "CD4+ T cells") & obs["donor"].isin(sorted(obs["donor"].unique())[::2])
+    is_cd4 = obs["label"] == "CD4+ T cells"
+    four_donors = sorted(obs["donor"].unique())[::2]
+    chosen = is_cd4 & obs["donor"].isin(four_donors)
     obs["state"] = np.where(chosen, "stimulated CD4", obs["label"].astype(str))
-    keep = chosen == (obs["condition"] == "stim")
-    return study(adata, obs["donor"], "state", keep=keep & (obs["label"] == "CD4+ T cells") if alone else keep)
+    keep = obs["condition"] == np.where(chosen, "stim", "ctrl")
+    if alone:
+        keep &= is_cd4
+    return study(adata, obs["donor"], "state", keep)
 
 
-PLANTED = {
-    "PBMC 3k": lambda folder: planted(folder, "pbmc3k", None, 2, 0.5),
-    "PBMC 3k, no monocytes": lambda folder: planted(folder, "pbmc3k", "Mono", 2, 0.5),
-    "PBMC 3k, no CD4 T": lambda folder: planted(folder, "pbmc3k", "CD4", 2, 1.0),
-    "Pancreas, no beta": lambda folder: planted(folder, "baron_pancreas_human1", "beta", 2, 0.5),
-    "Sorted, no CD14": lambda folder: planted(folder, "zheng_sorted_pbmc", "CD14", 2, 1.0),
-    "Sorted, 200 batches": lambda folder: planted(folder, "zheng_sorted_pbmc", None, 200, 0.5),
+REAL = {
+    "Pancreas donors": design("Pancreas donors", as_published),
+    "Donors, by condition": design("Donors", as_published, column="condition"),
+    "Mixtures, two protocols": design("Mixtures, two protocols", as_published),
+    "Two protocols": design("Two protocols", as_published),
+    "Nuclei": design("Nuclei", as_published),
+    "Oligodendrocytes": design("Oligodendrocytes", as_published),
+    "Kits": design("Kits", as_published),
+    "Root": design("Root", as_published),
+    "Worm": design("Worm", as_published),
+    "Chemistries": design("Chemistries", as_published),
+    "COVID": design("COVID", as_published, column="sample"),
 }
-UNSHARED = {
-    "B run and NK run": lambda folder: own_runs(folder, "zheng_sorted_pbmc", ["CD19+ B", "CD56+ NK"]),
-    "ten sorted runs": lambda folder: own_runs(folder, "zheng_sorted_pbmc", label="label_coarse"),
-    "alpha run and beta run": lambda folder: own_runs(folder, "baron_pancreas_human1", ["alpha", "beta"]),
-    "CD14 run and CD16 run": lambda folder: own_runs(folder, "pbmc3k", ["CD14+ Mono", "FCGR3A+ Mono"]),
-    "NK run and CD8 T run": lambda folder: own_runs(folder, "zheng_sorted_pbmc", ["CD56+ NK", "CD8+ Cytotoxic T"]),
-    "a glial type in each": lambda folder: own_runs(folder, "velmeshev_asd_nuclei"),
-    "a neuron in each": lambda folder: own_runs(folder, "worm_embryo", ["ADL", "AWC", "AWA", "AWB"]),
-    "a root tissue in each": lambda folder: own_runs(folder, "arabidopsis_root_577genes", ["tricho", "endo", "cortex"]),
-    "a cell line in each": lambda folder: own_runs(folder, "mixology_2protocols"),
-    "a B lane": lambda folder: sorted_lane(folder, "zheng_sorted_pbmc", "CD19+ B"),
-    "two B lanes": lambda folder: sorted_lane(folder, "zheng_sorted_pbmc", "CD19+ B", replicates=2),
-    "an NK lane": lambda folder: sorted_lane(folder, "cite_pbmc_bremsc", "NK cells"),
-    "a CD8 T lane": lambda folder: sorted_lane(folder, "pbmc3k", "CD8 T"),
-    "a memory T lane": lambda folder: sorted_lane(folder, "pbmc3k", "Memory CD4 T"),
-    "a CD16 monocyte lane": lambda folder: sorted_lane(folder, "pbmc3k", "FCGR3A+ Mono"),
-    "a delta lane": lambda folder: sorted_lane(folder, "baron_pancreas_human1", "delta"),
-    "a regulatory T lane": lambda folder: sorted_lane(folder, "zheng_sorted_pbmc", "CD4+/CD25 T Reg"),
-    "a CD34 lane": lambda folder: sorted_lane(folder, "zheng_sorted_pbmc", "CD34+"),
-    "a cortex lane": lambda folder: sorted_lane(folder, "arabidopsis_root_577genes", "cortex"),
-    "an AWA lane": lambda folder: sorted_lane(folder, "worm_embryo", "AWA"),
-    "alpha or beta": split_islets,
-    "stimulated CD4 T": stimulated_cd4,
+PLANTED = {
+    "PBMC 3k": design("PBMC 3k", planted),
+    "PBMC 3k, no monocytes": design("PBMC 3k", planted, lacking=["CD14+ Mono", "FCGR3A+ Mono"]),
+    "PBMC 3k, no CD4 T": design("PBMC 3k", planted, lacking=["Naive CD4 T", "Memory CD4 T"], sd=1.0),
+    "Pancreas, no beta": design("Pancreas", planted, lacking=["beta"]),
+    "Sorted, no CD14": design("Sorted", planted, lacking=["CD14+ Monocyte"], sd=1.0),
+    "Sorted, 200 batches": design("Sorted", planted, n_batches=200),
+}
+SORTED_LANES = {
+    "ten sorted runs, by lineage": design("Sorted", own_runs, label="label_coarse"),
+    "a cell line in each": design("Two protocols", own_runs),
+    "a B lane": design("Sorted", sorted_lane, kind="CD19+ B"),
+    "B run and NK run": design("Sorted", own_runs, kinds=["CD19+ B", "CD56+ NK"]),
+    "alpha run and beta run": design("Pancreas", own_runs, kinds=["alpha", "beta"]),
+    "CD14 run and CD16 run": design("PBMC 3k", own_runs, kinds=["CD14+ Mono", "FCGR3A+ Mono"]),
+    "NK run and CD8 T run": design("Sorted", own_runs, kinds=["CD56+ NK", "CD8+ Cytotoxic T"]),
+    "a glial type in each": design("Nuclei", own_runs),
+    "a neuron in each": design("Worm", own_runs, kinds=["ADL", "AWC", "AWA", "AWB"]),
+    "a root tissue in each": design("Root", own_runs, kinds=["tricho", "endo", "cortex"]),
+    "two B lanes": design("Sorted", sorted_lane, kind="CD19+ B", n_lanes=2),
+    "an NK lane": design("Antibodies", sorted_lane, kind="NK cells"),
+    "a CD8 T lane": design("PBMC 3k", sorted_lane, kind="CD8 T"),
+    "a memory T lane": design("PBMC 3k", sorted_lane, kind="Memory CD4 T"),
+    "a CD16 monocyte lane": design("PBMC 3k", sorted_lane, kind="FCGR3A+ Mono"),
+    "a delta lane": design("Pancreas", sorted_lane, kind="delta"),
+    "a regulatory T lane": design("Sorted", sorted_lane, kind="CD4+/CD25 T Reg"),
+    "a CD34 lane": design("Sorted", sorted_lane, kind="CD34+"),
+    "a cortex lane": design("Root", sorted_lane, kind="cortex"),
+    "an AWA lane": design("Worm", sorted_lane, kind="AWA"),
+}
+PARTLY_SHARED = {
+    "alpha cells in two donors, beta cells in the other two": design("Pancreas donors", split_islets),
+    "four donors' CD4 T cells stimulated": design("Donors", stimulated_cd4),
 }
 ONE_POPULATION = {
-    "T cells of three kits": lambda folder: one_population(folder, "pbmc_3kits_labelled", "T/NK cells"),
-    "B cells of three kits": lambda folder: one_population(folder, "pbmc_3kits_labelled", "B cells"),
-    "beta cells of four donors": lambda folder: one_population(folder, "baron_human_4donors", "beta"),
-    "CD4 T cells, half stimulated": lambda folder: stimulated_cd4(folder, alone=True),
-    "one kit's B cells": lambda folder: shared_lane(folder, "pbmc_3kits_labelled", "V2", "B cells"),
-    "one kit's monocytes": lambda folder: shared_lane(folder, "pbmc_3kits_labelled", "VDJ", "Monocytes"),
-    "one donor's alpha cells": lambda folder: shared_lane(folder, "baron_human_4donors", "human2", "alpha"),
-    "one sample's cortex": lambda folder: shared_lane(folder, "arabidopsis_root_577genes", "sc10", "cortex"),
+    "T cells of three kits": design("Kits", one_population, kind="T/NK cells"),
+    "B cells of three kits": design("Kits", one_population, kind="B cells"),
+    "beta cells of four donors": design("Pancreas donors", one_population, kind="beta"),
+    "CD4 T cells, half stimulated": design("Donors", stimulated_cd4, alone=True),
+    "one kit's B cells": design("Kits", shared_lane, lane="V2", kind="B cells"),
+    "one kit's monocytes": design("Kits", shared_lane, lane="VDJ", kind="Monocytes"),
+    "one donor's alpha cells": design("Pancreas donors", shared_lane, lane="human2", kind="alpha"),
+    "one sample's cortex": design("Root", shared_lane, lane="sc10", kind="cortex"),
 }

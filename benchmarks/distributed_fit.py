@@ -1,59 +1,73 @@
-"""Fit ten million cells on two small workers, and again while one of them is killed."""
+"""Fit many cells on two small Dask workers, and again while one of them is killed."""
 
 import threading
+from functools import partial
 
 import anndata as ad
 import dask
 import dask.array as da
 import numpy as np
-import pandas as pd
 import psutil
-from common import parser, resampled_cells, seconds_and_growth, show
+from common import parser, run
 from dask.distributed import Client, LocalCluster
+from data import read, resampled_cells
+from report import show
 from scipy import sparse
+from timing import seconds_and_growth
 
 import nbvcp as nv
 
 CHUNK = 20_000
+CLUSTER = {
+    "n_workers": 2,
+    "threads_per_worker": 1,
+    "memory_limit": "3GB",
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+}
 
 
-def pool(path):
-    return resampled_cells(ad.read_h5ad(path).X, CHUNK)[0]
+def make_pool(folder):
+    counts, _ = resampled_cells(read(folder, "PBMC 3k").X, CHUNK)
+    return counts
 
 
-def chunk(cells, seed):
-    return cells[np.random.default_rng(seed).integers(CHUNK, size=CHUNK)]
+def make_chunk(pool, seed):
+    return pool[np.random.default_rng(seed).integers(CHUNK, size=CHUNK)]
+
+
+def lazy_counts(folder, n_cells):
+    """Return counts whose chunks the workers make on the fly, so that no disk limits their size or speed."""
+    pool = dask.delayed(make_pool)(folder)
+    shape = (CHUNK, read(folder, "PBMC 3k").n_vars)
+    meta = sparse.csr_matrix((0, 0), dtype=np.float32)
+    chunks = [dask.delayed(make_chunk)(pool, seed) for seed in range(n_cells // CHUNK)]
+    return da.concatenate([da.from_delayed(chunk, shape, meta=meta) for chunk in chunks])
+
+
+def timed_fit(adata, cluster, kill_after=None):
+    workers = [psutil.Process(worker.pid) for worker in cluster.workers.values()]
+    if kill_after is not None:
+        threading.Timer(kill_after, workers[0].kill).start()
+    elapsed, growth = seconds_and_growth(partial(nv.tl.nbvcp, adata))
+    replaced = [worker for worker in workers if not worker.is_running()]
+    return {"Seconds": elapsed, "The client's growth (GB)": growth, "Workers replaced": len(replaced)}
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--cells", type=int, default=10_000_000)
+    arguments.add_argument("--cells", type=int, default=2_000_000)
     options = arguments.parse_args()
-    path = options.data / "pbmc3k.h5ad"
-    cells, shape = dask.delayed(pool)(path), (CHUNK, ad.read_h5ad(path).n_vars)
-    meta = sparse.csr_matrix((0, 0), dtype=np.float32)
-    counts = da.concatenate(
-        [da.from_delayed(dask.delayed(chunk)(cells, i), shape, meta=meta) for i in range(options.cells // CHUNK)]
-    )
-    obs = pd.DataFrame(index=np.arange(counts.shape[0]).astype(str))
-
-    settings = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "3GB", "host": "127.0.0.1"}
-    with LocalCluster(**settings, dashboard_address="127.0.0.1:0") as cluster, Client(cluster):
-        fits, rows = [], {}
-        for name in ("undisturbed", "one worker killed"):
-            processes = [psutil.Process(worker.pid) for worker in cluster.workers.values()]
-            if fits:
-                threading.Timer(rows["undisturbed"]["seconds"] / 3, processes[0].kill).start()
-            fits.append(ad.AnnData(counts, obs=obs.copy()))
-            elapsed, growth = seconds_and_growth(nv.tl.nbvcp, fits[-1])
-            rows[name] = {
-                "seconds": elapsed,
-                "client growth (GB)": growth,
-                "workers replaced": sum(not process.is_running() for process in processes),
-                "same result": fits[-1].obs.equals(fits[0].obs) and fits[-1].var.equals(fits[0].var),
-            }
-    show(f"{counts.shape[0]:,} cells on Dask", rows)
+    counts = lazy_counts(options.data, options.cells)
+    first = ad.AnnData(counts)
+    second = ad.AnnData(counts)
+    with LocalCluster(**CLUSTER) as cluster, Client(cluster):
+        undisturbed = timed_fit(first, cluster)
+        # The first fit also compiled, so a sixth of its time falls within the second one's pass.
+        disturbed = timed_fit(second, cluster, kill_after=undisturbed["Seconds"] / 6)
+    disturbed["Same result"] = second.obs.equals(first.obs) and second.var.equals(first.var)
+    show(f"{first.n_obs:,} cells on Dask", {"undisturbed": undisturbed, "one worker killed": disturbed}, 1)
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

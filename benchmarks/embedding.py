@@ -1,210 +1,215 @@
-"""The factor model's embedding beside its peers, on every cell data set, at full depth and thinned."""
+"""The factor model's embedding beside its peers, on every set of cells, at full depth and thinned."""
 
-import pickle
-import warnings
-from dataclasses import dataclass
-from pathlib import Path
-
-import anndata as ad
-import neighbourhoods as judge
 import numpy as np
+import ours
 import pandas as pd
-import scanpy as sc
+import peers
 import scoring
-from common import parser, show
-from neighbourhoods import totals
-from scipy import sparse
-from sklearn.decomposition import PCA
+from challenge import DESIGNS, make_challenge
+from common import cached_if, parser, run
+from data import CELL_SETS, LABELLED, codes, cut_to_one_percent, load, present, thin, totals
+from report import geometric_mean_and_span, mean_and_span, show, span
 
-import nbvcp as nv
-
-# Each set's columns of labels. The first serves for Leiden and for rare populations.
-SETS = {
-    "zheng_sorted_pbmc": ["label"],
-    "kang_ifnb": ["label"],
-    "mixology_rnamix_celseq2": ["label"],
-    "mixology_2protocols": ["label"],
-    "kang_8donors": ["label", "donor", "condition"],
-    "pbmc3k": ["label"],
-    "cite_pbmc_bremsc": ["label"],
-    "baron_pancreas_human1": ["label"],
-    "worm_embryo": ["label"],
-    "pbmc_3chemistries": [],
-    "xenium_breast": [],
-    "visium_shallow": [],
-}
-EXPERIMENTAL = [
-    ("zheng_sorted_pbmc", "wrong_label"),
-    ("kang_ifnb", "wrong_label"),
-    ("mixology_rnamix_celseq2", "wrong_label"),
-    ("mixology_2protocols", "wrong_label"),
-    ("kang_8donors", "wrong_donor"),
-]
-# Share of cells that are thinned again, share of their molecules that is kept, and the least total of a cell.
-DESIGNS = {"full": (0, 1, 50), "quarter": (1, 0.25, 50), "half": (0.5, 0.25, 200), "minority": (0.15, 0.2, 200)}
-# Populations that are cut to 1% of the cells, all at once.
-RARE = {"zheng_sorted_pbmc": 3, "pbmc3k": 3, "baron_pancreas_human1": 3, "cite_pbmc_bremsc": 2}
+DEPTHS = {"full depth": 1, "a quarter": 0.25}
+# The sets whose labels come from the experiment, and not from clustering the same counts.
+EXPERIMENTAL = ("Sorted", "Interferon", "Mixtures", "Two protocols", "Mixtures, two protocols")
+# The labelled sets on which the embedding's defaults were chosen.
+TUNED_ON = (
+    "Sorted",
+    "Interferon",
+    "Mixtures",
+    "Two protocols",
+    "Donors",
+    "PBMC 3k",
+    "Antibodies",
+    "Pancreas",
+    "Worm",
+)
+DEEP = 3000  # median UMIs; it parts the labelled sets nearly in half, and none lies between 2,900 and 4,000
+CLEAR = 0.9  # a ratio of wrong neighbours below this is called a gain, and one above its inverse a loss
+# How many populations are cut to 1% of the cells, all at once.
+N_RARE = {"Sorted": 3, "Antibodies": 2, "Pancreas": 3, "PBMC 3k": 3}
+CLUSTERED = ("Scanpy", "Ours")  # since Leiden takes as long as an embedding
 
 
-@dataclass
-class Task:
-    counts: sparse.csr_matrix  # what the methods see
-    held_out: sparse.csr_matrix
-    profiles: sparse.csr_matrix
-    thinned: np.ndarray
-    labels: dict[str, np.ndarray]  # -1 where there is none
-    protein: np.ndarray | None
-    rare: np.ndarray  # the labels that were cut to 1%
+def ours_and_scanpy(counts, options):
+    return {"Scanpy": peers.scanpy_embedding(counts), "Ours": ours.embedding(counts, n_factors=options.factors)}
 
 
-def load(folder, name, least=200):
-    adata = ad.read_h5ad(folder / f"{name}.h5ad")
-    adata = adata[totals(adata.X) >= least]
-    adata = adata[:, np.asarray((adata.X > 0).sum(0)).ravel() >= 3].copy()
-    adata.X = sparse.csr_matrix(adata.X, dtype=np.float32)
-    return adata
+def all_embeddings(counts, options):
+    """Return each method's coordinates. PCA of our own `log1p` counts as a peer, since it needs no factors."""
+    embeddings = ours_and_scanpy(counts, options)
+    scaled = peers.scanpy_embedding(counts, scale=True)
+    embeddings["Scanpy, 15"] = embeddings["Scanpy"][:, :15]
+    embeddings["scaled"] = scaled
+    embeddings["scaled, 15"] = scaled[:, :15]
+    embeddings["Pearson"] = peers.pearson_embedding(counts)
+    embeddings["our `log1p`"] = peers.components(ours.log1p(counts)[:, peers.pearson_genes(counts)])
+    if options.scvi:
+        embeddings["scVI"] = peers.scvi_embedding(counts)
+    return embeddings
 
 
-def codes(column):
-    return pd.Categorical(column).codes.astype(int)
+def label_scores(adata, counts, method, points):
+    nearest = scoring.neighbours(points)
+    labels = codes(adata.obs["label"])
+    scores = {"wrong": scoring.wrong(labels, nearest), "hubs": scoring.hubs(counts, nearest)}
+    if method in CLUSTERED:
+        leiden_ari = cached_if(method == "Scanpy", scoring.leiden_ari)
+        scores["ARI"] = leiden_ari(labels, points)
+    if "protein" in adata.obsm:
+        scores["antibodies"] = scoring.antibodies(adata.obsm["protein"], nearest)
+    if "donor" in adata.obs:
+        scores["wrong donor"] = scoring.wrong(codes(adata.obs["donor"]), nearest)
+    return scores
 
 
-def cut_to_one_percent(labels, how_many, rng):
-    """Return the cells to keep, and the labels cut: every second one by size, from the second largest on."""
-    rare = np.argsort(-np.bincount(labels[labels >= 0]), kind="stable")[1::2][:how_many]
-    keep = ~np.isin(labels, rare)
-    size = max(round(keep.sum() / (100 - how_many)), 8)
-    for label in rare:
-        keep[rng.permutation(np.flatnonzero(labels == label))[:size]] = True
-    return keep, rare
+def against_labels(adata, options):
+    """Yield the design, the method and its scores; so do the next three."""
+    for depth, kept in DEPTHS.items():
+        counts = thin(adata.X, kept, np.random.default_rng(options.seed))
+        for method, points in all_embeddings(counts, options).items():
+            yield depth, method, label_scores(adata, counts, method, points)
 
 
-def make_task(folder, name, design, seed):
-    rng = np.random.default_rng(seed)
-    share, keep, least = DESIGNS.get(design, DESIGNS["full"])
-    adata, rare = load(folder, name, least), np.array([], int)
-    labels = {column: codes(adata.obs[column]) for column in SETS[name]}
-    if design == "rare":
-        kept, rare = cut_to_one_percent(labels["label"], RARE[name], rng)
-        adata, labels = adata[kept].copy(), {"label": labels["label"][kept]}
-    before = scoring.binomial(adata.X, 0.8, rng)
-    thinned = rng.permutation(adata.n_obs) < share * adata.n_obs
-    seen, depth = scoring.binomial(before, np.where(thinned, keep, 1.0), rng), totals(before)
-    level = scoring.binomial(before, np.minimum(np.percentile(depth, 10) / depth, 1), rng)
-    profiles = sparse.csr_matrix(sparse.diags(1 / np.maximum(totals(level), 1)) @ level)
-    protein = np.asarray(adata.obsm["protein"], float) if "protein" in adata.obsm else None
-    return Task(seen, adata.X - before, profiles, thinned, labels, protein, rare)
+def without_labels(adata, options):
+    for method, points in ours_and_scanpy(adata.X, options).items():
+        yield "full depth", method, {"hubs": scoring.hubs(adata.X, scoring.neighbours(points))}
 
 
-def ours(counts, batch=None, n_factors=30):
-    adata = with_batches(counts, batch)
-    nv.tl.nbvcp(adata, n_factors=n_factors, batch_key=None if batch is None else "batch", outputs=())
-    return adata.obsm["X_nbvcp"]
+def with_planted_depth(adata, options):
+    for name, design in DESIGNS.items():
+        challenge = make_challenge(adata.X, design, options.seed)
+        for method, points in ours_and_scanpy(challenge.counts, options).items():
+            leak = scoring.leak(challenge.thinned, points)
+            sorting = scoring.sorting(challenge.thinned, scoring.neighbours(points))
+            yield name, method, {"leak": leak, "sorting": sorting}
 
 
-def with_batches(counts, batch):
-    adata = ad.AnnData(counts.copy())
-    if batch is not None:
-        adata.obs["batch"] = pd.Categorical(batch)
-    return adata
+def with_rare_types(adata, n_rare, options):
+    """Cut every second label by size, from the second largest on."""
+    labels = codes(adata.obs["label"])
+    by_size = np.argsort(-np.bincount(labels[labels >= 0]), kind="stable")
+    rare = by_size[1::2][:n_rare]
+    keep = cut_to_one_percent(labels, rare, np.random.default_rng(options.seed))
+    labels = labels[keep]
+    for method, points in all_embeddings(adata.X[keep], options).items():
+        nearest = scoring.neighbours(points)
+        found = [scoring.agreement(labels, nearest, labels == label) for label in rare]
+        yield "rare", method, {"own type": np.mean(found)}
 
 
-def components(values, n):
-    pca = PCA(n, svd_solver="randomized", iterated_power=7, n_oversamples=20, random_state=0)
-    return pca.fit_transform(np.asarray(values, np.float32))
+def all_scores(name, adata, options):
+    if name in LABELLED:
+        yield from against_labels(adata, options)
+    else:
+        yield from without_labels(adata, options)
+    if options.labels_only:
+        return
+    yield from with_planted_depth(adata, options)
+    if name in N_RARE:
+        yield from with_rare_types(adata, N_RARE[name], options)
 
 
-def scanpy_values(counts, batch=None):
-    adata = with_batches(counts, batch)
-    sc.pp.normalize_total(adata)
-    sc.pp.log1p(adata)
-    sc.pp.highly_variable_genes(adata, n_top_genes=2000, batch_key=None if batch is None else "batch")
-    return adata.X[:, adata.var["highly_variable"].to_numpy()].toarray()
+def by_set(results, measure, design):
+    """Return one measure, with a row for each set that has it and a column for each method."""
+    chosen = results[(results["measure"] == measure) & (results["design"] == design)]
+    return chosen.pivot_table("value", "set", "method", sort=False)
 
 
-def scvi_embedding(counts, batch=None):
-    import scvi
-
-    adata = with_batches(counts[:, scoring.variable_genes(counts)], batch)
-    scvi.model.SCVI.setup_anndata(adata, batch_key=None if batch is None else "batch")
-    size = {} if batch is None else {"n_layers": 2, "n_latent": 30}  # as its tutorial on integration has them
-    model = scvi.model.SCVI(adata, gene_likelihood="nb", **size)
-    model.train(enable_progress_bar=False)
-    return model.get_latent_representation()
+def beside_best_peer(table, lower_is_better):
+    of_peers = table.drop(columns="Ours")
+    if lower_is_better:
+        best = {"Best peer": of_peers.min(axis=1), "Which": of_peers.idxmin(axis=1)}
+    else:
+        best = {"Best peer": of_peers.max(axis=1), "Which": of_peers.idxmax(axis=1)}
+    return pd.DataFrame({"Scanpy": table["Scanpy"], **best, "Ours": table["Ours"]})
 
 
-def peers(counts):
-    """Return each peer's embedding. `scanpy50` is Scanpy's default pipeline."""
-    logged, genes = scanpy_values(counts), scoring.variable_genes(counts)
-    plain = components(logged, 50)
-    scaled = components(np.minimum((logged - logged.mean(0)) / (logged.std(0) + 1e-12), 10), 50)
+def kinds_of_sets(median_umis):
+    names = median_umis.index
     return {
-        "scanpy50": plain,
-        "scanpy15": plain[:, :15],
-        "scaled50": scaled,
-        "scaled15": scaled[:, :15],
-        "pearson": components(scoring.pearson_residuals(counts)[:, genes], 30),
-        "log1p": components(nv.pp.normalize(ad.AnnData(counts), copy=True).X[:, genes].toarray(), 30),
+        "all labelled sets": names,
+        f"a published median under {DEEP:,} UMIs": names[median_umis < DEEP],
+        "deeper": names[median_umis >= DEEP],
+        "labels from the experiment": names.intersection(EXPERIMENTAL),
+        "labels from the counts": names.difference(EXPERIMENTAL),
+        "the defaults were chosen on them": names.intersection(TUNED_ON),
+        "the others": names.difference(TUNED_ON),
     }
 
 
-def score(task, design, points):
-    nearest = scoring.neighbours(points)
-    if design in ("half", "minority"):
-        return {"leak": scoring.leak(task, points), "sorting": judge.sorting(task.thinned, nearest)}
-    if design == "rare":
-        labels = task.labels["label"]
-        return {"rare_found": np.mean([1 - judge.wrong(labels, nearest, labels == label) for label in task.rare])}
-    scores = {f"wrong_{column}": judge.wrong(labels, nearest) for column, labels in task.labels.items()}
-    scores["signal"] = judge.level_signal(task.held_out, task.profiles, nearest)
-    if design == "full":
-        scores["hubs"] = scoring.hubness(totals(task.counts), nearest)
-    if task.labels:
-        scores["ari"] = judge.leiden_ari(task.labels["label"], points)
-    if task.protein is not None:
-        scores["antibodies"] = judge.antibodies(task.protein, nearest)
-    return scores
+def where(ratios):
+    """Name the sets with a gain, with none and with a loss."""
+    outcomes = pd.cut(ratios, [0, CLEAR, 1 / CLEAR, np.inf], labels=["a gain", "about level", "a loss"])
+    listed = {}
+    for outcome, chosen in ratios.sort_values().groupby(outcomes, observed=False):
+        names = "; ".join(f"{name} {ratio:.2f}" for name, ratio in chosen.items())
+        listed[outcome] = f"{len(chosen)} of {len(ratios)}: {names}" if names else "none"
+    return pd.Series(listed)
 
 
-def peer_scores(task, design, cache):
-    if cache and cache.exists():
-        return pickle.loads(cache.read_bytes())
-    quick = design in ("half", "minority")
-    embeddings = {"scanpy50": components(scanpy_values(task.counts), 50)} if quick else peers(task.counts)
-    scores = {peer: score(task, design, points) for peer, points in embeddings.items()}
-    if cache:
-        cache.write_bytes(pickle.dumps(scores))
-    return scores
+def show_wrong_neighbours(wrong, median_umis, depth):
+    median_umis = median_umis[wrong.index]
+    table = beside_best_peer(wrong, lower_is_better=True)
+    table.insert(0, "Median UMIs", median_umis * DEPTHS[depth])
+    table["Over Scanpy's"] = scoring.wrong_ratio(table["Ours"], table["Scanpy"])
+    table["Over the best peer's"] = scoring.wrong_ratio(table["Ours"], table["Best peer"])
+    digits = {"Median UMIs": 0, "Scanpy": 1, "Best peer": 1, "Ours": 1}
+    show(f"Wrong neighbours at {depth}, in percent", table.sort_values("Median UMIs"), digits)
+
+    ratios = table[["Over Scanpy's", "Over the best peer's"]]
+    summary = {}
+    for kind, names in kinds_of_sets(median_umis).items():
+        if len(names):
+            summary[kind] = {"Sets": len(names), **ratios.loc[names].apply(geometric_mean_and_span)}
+    show(f"Ours over theirs at {depth}: geometric mean (range), with {scoring.ADDED_WRONG}% added to both", summary)
+    show(f"Where the gain is at {depth}", ratios.apply(where))
+
+    over_each = wrong.drop(columns="Ours").apply(lambda theirs: scoring.wrong_ratio(wrong["Ours"], theirs))
+    show(f"Over each single peer at {depth}", over_each.apply(geometric_mean_and_span).to_frame("Ours over it"))
+
+
+def show_other_measures(results):
+    ari = {depth: by_set(results, "ARI", depth).apply(mean_and_span) for depth in DEPTHS}
+    show("Leiden's ARI at resolutions 0.5 and 1: mean (range) over the sets", pd.DataFrame(ari))
+    for depth in DEPTHS:
+        donors = by_set(results, "wrong donor", depth)
+        if len(donors):
+            show(f"Neighbours from another donor at {depth}, %", beside_best_peer(donors, lower_is_better=True), 1)
+    for title, table in {
+        "R² of the antibodies, from the neighbours": by_set(results, "antibodies", "full depth"),
+        "Own-type neighbours of 1% populations": by_set(results, "own type", "rare"),
+    }.items():
+        if len(table):
+            show(title, beside_best_peer(table, lower_is_better=False), 3)
+
+    of_depth = results[results["measure"].isin(["leak", "sorting", "hubs"]) & (results["design"] != "a quarter")]
+    ranges = of_depth.pivot_table("value", "measure", "method", lambda values: span(values, 3))
+    show("What depth does to the embedding, over all sets and designs", ranges[["Scanpy", "Ours"]])
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--sets", nargs="+", default=list(SETS))
-    arguments.add_argument("--designs", nargs="+", default=[*DESIGNS, "rare"])
+    arguments.add_argument("--sets", nargs="+", default=list(CELL_SETS), choices=CELL_SETS, metavar="NAME")
+    arguments.add_argument("--labels-only", action="store_true", help="leave out planted depth and rare types")
     arguments.add_argument("--seed", type=int, default=2)
-    arguments.add_argument("--factors", type=int, default=30)
+    arguments.add_argument("--factors", type=int, default=ours.N_FACTORS)
     arguments.add_argument("--scvi", action="store_true", help="add scVI, which takes minutes on each set")
-    arguments.add_argument("--cache", type=Path, help="a folder in which to keep the peers' scores")
-    options, rows = arguments.parse_args(), {}
-    for name in options.sets:
-        for design in (design for design in options.designs if design != "rare" or name in RARE):
-            task = make_task(options.data, name, design, options.seed)
-            results = peer_scores(task, design, options.cache and options.cache / f"{name}-{design}-{options.seed}.pkl")
-            if options.scvi:
-                results["scVI"] = score(task, design, scvi_embedding(task.counts))
-            results["ours"] = score(task, design, ours(task.counts, n_factors=options.factors))
-            for method, scores in results.items():
-                for measure, value in scores.items():
-                    rows.setdefault((design, measure, name), {})[method] = value
-    table = pd.DataFrame.from_dict(rows, orient="index").sort_index()
-    show("In percent", 100 * table, 1)
-    for design in sorted({"full", "quarter"} & set(options.designs)):
-        part = table.loc[design]
-        experimental = part.reindex([(measure, name) for name, measure in EXPERIMENTAL]).median()
-        summary = {"median wrong, experimental labels": experimental, "mean ARI": part.loc["ari"].mean()}
-        show(design, 100 * pd.DataFrame(summary).T, 1)
+    options = arguments.parse_args()
+
+    rows = []
+    median_umis = {}
+    for name in present(options.data, options.sets):
+        adata = load(options.data, name)
+        median_umis[name] = np.median(totals(adata.X))
+        for design, method, scores in all_scores(name, adata, options):
+            rows += [(name, design, method, measure, value) for measure, value in scores.items()]
+    results = pd.DataFrame(rows, columns=["set", "design", "method", "measure", "value"])
+    for depth in DEPTHS:
+        show_wrong_neighbours(by_set(results, "wrong", depth), pd.Series(median_umis), depth)
+    show_other_measures(results)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    main()
+    run(main)

@@ -1,46 +1,48 @@
 """Fit a file and write its normalised layer to another, each size in a fresh process."""
 
-import multiprocessing
 import tempfile
+from functools import partial
 from pathlib import Path
 
 import anndata as ad
-import pandas as pd
-from common import parser, resampled_cells, seconds_and_growth, show
+from common import parser, run
+from data import read, resampled_cells
+from report import show
+from timing import in_fresh_process, seconds_and_growth
 
 import nbvcp as nv
 
-
-def write(source, n_cells, path):
-    ad.AnnData(resampled_cells(ad.read_h5ad(source).X, n_cells)[0]).write_h5ad(path)
+READERS = {"backed": partial(ad.read_h5ad, backed="r"), "read lazily": ad.experimental.read_lazy}
 
 
-def recipe(path, backed):
-    adata = ad.read_h5ad(path, backed="r") if backed else ad.experimental.read_lazy(path)
-    nv.tl.nbvcp(adata, outputs=["log1p"])
-    result = ad.AnnData(adata.layers["nbvcp_log1p"], obs=adata.obs, var=adata.var)
-    nv.io.write(result, path.with_name(f"normalised_{adata.n_obs}_{backed}.h5ad"))
+def disk_to_disk(source, reader, target):
+    adata = READERS[reader](source)
+    nv.tl.nbvcp(adata, outputs="log1p")
+    nv.io.write(ad.AnnData(adata.layers["nbvcp_log1p"], obs=adata.obs, var=adata.var), target)
 
 
-def measure(source, path, backed):
-    nv.tl.nbvcp(ad.read_h5ad(source))  # imports and compiles
-    elapsed, growth = seconds_and_growth(recipe, path, backed)
-    return {"file (GB)": path.stat().st_size / 1e9, "seconds": elapsed, "memory growth (GB)": growth}
+def measure(folder, source, reader):
+    nv.tl.nbvcp(read(folder, "PBMC 3k"))  # imports and compiles
+    target = source.with_name(f"{reader}.h5ad")
+    elapsed, growth = seconds_and_growth(partial(disk_to_disk, source, reader, target))
+    return {"File (GB)": source.stat().st_size / 1e9, "Seconds": elapsed, "Memory growth (GB)": growth}
 
 
 def main():
-    source, rows = parser(__doc__).parse_args().data / "pbmc3k.h5ad", {}
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
-    ):
-        path = Path(folder) / "counts.h5ad"
-        for n_cells in (20_000, 200_000):
-            pool.apply(write, (source, n_cells, path))
-            for name, backed in (("backed", True), ("read_lazy", False)):
-                rows[name, n_cells] = pool.apply(measure, (source, path, backed))
-    show("From disk to disk", pd.DataFrame(rows).T, 2)
+    arguments = parser(__doc__)
+    arguments.add_argument("--cells", type=int, nargs="+", default=[20_000, 200_000])
+    options = arguments.parse_args()
+    real = read(options.data, "PBMC 3k").X
+    rows = {}
+    for n_cells in options.cells:
+        with tempfile.TemporaryDirectory() as scratch:
+            source = Path(scratch, "counts.h5ad")
+            counts, _ = resampled_cells(real, n_cells)
+            ad.AnnData(counts).write_h5ad(source)
+            for reader in READERS:
+                rows[f"{n_cells:,} cells", reader] = in_fresh_process(measure, options.data, source, reader)
+    show("From disk to disk", rows, {"Seconds": 1})
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

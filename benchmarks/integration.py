@@ -1,118 +1,146 @@
 """Batches integrated by us, by Harmony and optionally by scVI: do they mix, and do cell types stay apart?"""
 
-import warnings
-from pathlib import Path
-
 import designs
+import joblib
 import numpy as np
+import ours
 import pandas as pd
-from common import parser, resampled_cells, show
-from embedding import components, load, ours, scanpy_values, scvi_embedding, with_batches
-from neighbourhoods import mixing, wrong
-from scoring import neighbours
+import peers
+import scoring
+from common import cached_if, parser, run
+from data import load, plant_bias, resampled_cells
+from report import as_table, geometric_mean_and_span, mean_and_span, show, show_results, span
 
-
-def harmony(points, batch):
-    import harmonypy
-
-    result = harmonypy.run_harmony(points.astype(float), pd.DataFrame({"b": batch.astype(str)}), "b", verbose=False)
-    return np.asarray(result.Z_corr)
-
-
-METHODS = {
-    "PCA": lambda study: components(scanpy_values(study.counts, study.batch), 50),
-    "Harmony": lambda study: harmony(METHODS["PCA"](study), study.batch),
-    "scVI": lambda study: scvi_embedding(study.counts, study.batch),
-    "no batch_key": lambda study: ours(study.counts),
-    "ours": lambda study: ours(study.counts, study.batch),
+ARRANGED = {
+    "planted": ("A planted bias", designs.PLANTED),
+    "lanes": ("Sorted lanes", designs.SORTED_LANES),
+    "partly": ("Types that only some batches share", designs.PARTLY_SHARED),
+    "one": ("One population", designs.ONE_POPULATION),
 }
+PARTS = ["real", *ARRANGED, "small"]
+MIXING = "Mixing"
+WRONG = "Wrong, %"
+SCIB = "scib-metrics' total"
+UNCORRECTED = "no `batch_key`"
 
 
-def embedding(study, name, method, cache):
-    """Compute an embedding, or read a peer's from the cache."""
-    if cache is None or method in ("ours", "no batch_key"):
-        return METHODS[method](study)
-    path = cache / f"{name}, {method}.npy"
-    if not path.exists():
-        np.save(path, METHODS[method](study))
-    return np.load(path)
+def scores(study, embeddings):
+    """Return a row of the table, by measure and method."""
+    row = {}
+    for method, points in embeddings.items():
+        nearest = scoring.neighbours(points)
+        row[MIXING, method] = scoring.mixing(study.batch, nearest, study.label, study.judged)
+        if study.label is not None:
+            row[WRONG, method] = scoring.wrong(study.label, nearest)
+    return row
 
 
-def scores(study, points):
-    nearest = neighbours(points)
-    found = {"mixing": mixing(study.batch, nearest, study.label, study.judged)}
-    if study.label is not None:
-        found["wrong"] = wrong(study.label, nearest)
-    return found
+def show_studies(title, rows):
+    table = as_table(rows).dropna(axis=1, how="all")
+    table = table[[column for measure in (MIXING, WRONG, SCIB) for column in table if column[0] == measure]]
+    show(title, table, {column: 1 for column in table if column[0] == WRONG})
+    return table
 
 
-def scib_totals(study, embeddings, unintegrated):
-    """Return scib-metrics' unscaled total for each embedding."""
-    from scib_metrics.benchmark import Benchmarker
+def real_scores(study, options):
+    embeddings = {"Harmony": peers.harmony_embedding(study.counts, study.batch)}
+    if options.scvi:
+        embeddings["scVI"] = peers.scvi_embedding(study.counts, study.batch)
+    embeddings["ours"] = ours.embedding(study.counts, study.batch)
+    row = scores(study, embeddings)
+    if options.scib and study.label is not None:
+        uncorrected = peers.scanpy_embedding(study.counts, study.batch)
+        for method, points in embeddings.items():
+            scib_total = cached_if(method != "ours", scoring.scib_total)
+            row[SCIB, method] = scib_total(points, uncorrected, study.batch, study.label)
+    return row
 
-    adata = with_batches(study.counts, study.batch.astype(str))
-    adata.obs["label"] = pd.Categorical(study.label.astype(str))
-    adata.obsm = {**embeddings, "unintegrated": unintegrated}
-    benchmark = Benchmarker(
-        adata, "batch", "label", list(embeddings), pre_integrated_embedding_obsm_key="unintegrated", progress_bar=False
-    )
-    benchmark.benchmark()
-    return benchmark.get_results(min_max_scale=False)["Total"][list(embeddings)].astype(float)
+
+def show_wrong_ratios(wrong):
+    of_peers = wrong.drop(columns="ours")
+    of_peers["the best peer"] = of_peers.min(axis="columns")
+    ratios = of_peers.apply(lambda theirs: scoring.wrong_ratio(wrong["ours"], theirs))
+    title = f"Our wrong neighbours over theirs, in {len(wrong)} studies: geometric mean (range)"
+    show_results(title, ratios.apply(geometric_mean_and_span))
 
 
-def table(studies, methods, options, scib=False):
+def real_studies(options):
+    rows = {name: real_scores(study, options) for name, study in designs.studies(options.data, designs.REAL)}
+    if not rows:
+        return
+    table = show_studies("Real studies", rows)
+    summary = {}
+    for measure in table.columns.unique(0):
+        values = table[measure].dropna()
+        of_peers = values.drop(columns="ours")
+        if measure == WRONG:
+            is_ahead = values["ours"] < of_peers.min(axis="columns")
+        else:
+            is_ahead = values["ours"] > of_peers.max(axis="columns")
+        summary[measure] = values.apply(mean_and_span).to_dict()
+        summary[measure]["Ours is best in"] = f"{is_ahead.sum()} of {len(is_ahead)}"
+    show("Real studies: mean (range)", summary)
+    if WRONG in table:
+        show_wrong_ratios(table[WRONG].dropna())
+
+
+def arranged_studies(folder, title, chosen):
     rows = {}
-    for name, study in studies:
-        embeddings = {method: embedding(study, name, method, options.cache) for method in methods}
-        rows[name] = {
-            (measure, method): value
-            for method, points in embeddings.items()
-            for measure, value in scores(study, points).items()
+    uncorrected = {}  # by the counts, which many designs share
+    for name, study in designs.studies(folder, chosen):
+        digest = joblib.hash(study.counts)
+        if digest not in uncorrected:
+            uncorrected[digest] = ours.embedding(study.counts)
+        embeddings = {
+            "Harmony": peers.harmony_embedding(study.counts, study.batch),
+            UNCORRECTED: uncorrected[digest],
+            "ours": ours.embedding(study.counts, study.batch),
         }
-        if scib and study.label is not None:
-            totals = scib_totals(study, embeddings, embedding(study, name, "PCA", options.cache))
-            rows[name] |= {("scib", method): total for method, total in totals.items()}
-    return pd.DataFrame.from_dict(rows, orient="index").sort_index(axis=1)
+        rows[name] = scores(study, embeddings)
+    if not rows:
+        return
+    table = show_studies(title, rows)
+    rise = table[WRONG].sub(table[WRONG, UNCORRECTED], axis=0)
+    summary = {f"Wrong, points above {UNCORRECTED}": rise.apply(span, digits=1).to_dict()}
+    if MIXING in table:
+        summary[MIXING] = table[MIXING].apply(span).to_dict()
+    show(f"{title}: the range over {len(table)} cases", summary)
 
 
-def small_batches(folder, n_cells=200_000, sd=1.0):
-    """Return how far eight biased batches of 30 cells lie from where they belong, beside what chance gives."""
-    adata = load(folder, "zheng_sorted_pbmc")
-    counts, origin = resampled_cells(adata.X, n_cells)
-    batch = np.where(np.arange(n_cells) < 240, 1 + np.arange(n_cells) // 30, 0)
-    counts = designs.plant(counts, batch, np.random.default_rng(0), sd)
-    offsets = {}
-    for method, key in (("no batch_key", None), ("ours", batch)):
-        points = pd.DataFrame(ours(counts, key))
-        # Each cell has unbiased copies, which show where it belongs.
-        home = points[batch == 0].groupby(origin[batch == 0]).mean().loc[origin[:240]].to_numpy()
-        errors = (points[:240] - home).groupby(batch[:240])
-        offsets[method] = np.linalg.norm(errors.mean(), axis=1)
-    offsets["noise"] = np.linalg.norm(errors.sem(), axis=1)
-    return pd.DataFrame(offsets).assign(kept=lambda table: table["ours"] / table["no batch_key"])
+def small_batches(folder, n_cells=200_000, n_batches=8, batch_size=30):
+    """Show how far some small, biased batches lie from where they belong, beside what chance gives."""
+    counts, origin = resampled_cells(load(folder, "Sorted").X, n_cells)
+    batch = np.zeros(n_cells, int)
+    batch[: n_batches * batch_size] = np.repeat(1 + np.arange(n_batches), batch_size)
+    biased = batch > 0
+    counts = plant_bias(counts, batch, 1.0, np.random.default_rng(0))
+
+    def errors(points):
+        """Each biased cell has unbiased copies, which show where it belongs."""
+        homes = pd.DataFrame(points[~biased]).groupby(origin[~biased]).mean()
+        return (points[biased] - homes.loc[origin[biased]]).groupby(batch[biased])
+
+    before = errors(ours.embedding(counts))
+    after = errors(ours.embedding(counts, batch))
+    offsets = {UNCORRECTED: before.mean(), "ours": after.mean(), "counting noise alone": after.sem()}
+    rows = {name: {"Distance": span(np.linalg.norm(offset, axis=1))} for name, offset in offsets.items()}
+    show(f"{n_batches} biased batches of {batch_size} cells among {n_cells:,}", rows)
 
 
 def main():
     arguments = parser(__doc__)
+    arguments.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     arguments.add_argument("--scvi", action="store_true", help="add scVI on the real studies, which takes an hour")
     arguments.add_argument("--scib", action="store_true", help="add scib-metrics' total on the real studies")
-    arguments.add_argument("--cache", type=Path, help="a folder in which to keep the peers' embeddings")
     options = arguments.parse_args()
-    methods = ["Harmony", "scVI", "ours"] if options.scvi else ["Harmony", "ours"]
-    studies = ((name, designs.real(options.data, name)) for name in designs.REAL)
-    real = table(studies, methods, options, options.scib)
-    show("Real studies", real)
-    show("Their means", real.mean().unstack())
-    # One wrong neighbour in a thousand is added, since some studies have none.
-    ratios = (real["wrong"] + 0.001).div(real["wrong", "Harmony"] + 0.001, axis=0)
-    show("Geometric mean of wrong neighbours, over Harmony's", np.exp(np.log(ratios).mean()))
-    arranged = {"Planted": designs.PLANTED, "Types not shared": designs.UNSHARED, "One type": designs.ONE_POPULATION}
-    for title, makers in arranged.items():
-        studies = ((name, make(options.data)) for name, make in makers.items())
-        show(title, table(studies, ["Harmony", "no batch_key", "ours"], options))
-    show("Small batches in a large study", small_batches(options.data))
+    if "real" in options.parts:
+        real_studies(options)
+    for part, (title, chosen) in ARRANGED.items():
+        if part in options.parts:
+            arranged_studies(options.data, title, chosen)
+    if "small" in options.parts:
+        small_batches(options.data)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    main()
+    run(main)

@@ -1,126 +1,130 @@
 """The marker test in situations that real studies bring, made from real cells."""
 
-import warnings
+from itertools import product
 
-import anndata as ad
 import numpy as np
+import ours
 import pandas as pd
-import scanpy as sc
-from common import cell_data_sets, parser, show
+import peers
+import scoring
+from common import parser, run
+from data import as_anndata, cells_showing, dense, gene_totals, load_labelled, present, random_cells, read, thin, totals
+from report import show, span
 from scipy import sparse
-from scoring import binomial, filtered
 
 import nbvcp as nv
 
+SETS = ("PBMC 3k", "Sorted", "Pancreas")
 CHANGE = 5.9  # log2, as for a clean marker of a cell type
+DEFINING_GENES = ("PF4", "PPBP", "HBB")
 
 
-def marker_table(counts, labels, group="a", **options):
-    adata = ad.AnnData(sparse.csr_matrix(counts), obs={"group": pd.Categorical(labels)})
-    nv.tl.markers(adata, "group", groups=group, **options)
-    return nv.get.markers(adata).set_index("names").loc[adata.var_names]
+def against_rest(counts, in_group):
+    adata = as_anndata(sparse.csr_matrix(counts), side=np.where(in_group, "group", "rest"))
+    return ours.marker_table(adata, "side", "group")
 
 
-def hits(table):
-    return table["pvals_adj"].to_numpy() < 0.05
-
-
-def some(counts, size, rng):
-    return np.where(rng.permutation(counts.shape[0]) < size, "a", "b")
+def hits(counts, in_group):
+    return scoring.hits(against_rest(counts, in_group))
 
 
 def with_genes(counts, columns):
-    return sparse.hstack([counts, sparse.csr_matrix(columns.reshape(len(columns), -1))])
+    return sparse.hstack([counts, sparse.csr_matrix(columns)], format="csr")
 
 
-def barcodes(counts, labels, rng):
-    """Return the share of a cell type's markers that stay when 30 barcodes of 5 UMIs join the rest."""
-    group = pd.Series(labels).value_counts().index[2 % len(set(labels))]
-    ambient = rng.multinomial(5, np.ravel(counts.sum(0, dtype=float)) / counts.data.sum(dtype=float), 30)
-    before = hits(marker_table(counts, labels, group))
-    return hits(marker_table(sparse.vstack([counts, sparse.csr_matrix(ambient)]), [*labels, *["barcode"] * 30], group))[
-        before
-    ].mean()
+def beside_barcodes(counts, labels, rng, n_barcodes=30):
+    """Return the share of the third largest type's markers that stay when barcodes of 5 UMIs join the rest."""
+    in_group = (labels == labels.value_counts().index[2]).to_numpy()
+    molecules = gene_totals(counts)
+    barcodes = sparse.csr_matrix(rng.multinomial(5, molecules / molecules.sum(), n_barcodes))
+    before = hits(counts, in_group)
+    after = hits(sparse.vstack([counts, barcodes]), np.pad(in_group, (0, n_barcodes)))
+    return after[before].mean()
 
 
 def one_gene_gains(counts, share, rng):
     """Count the other genes that are called when one takes this `share` of half the cells' molecules."""
-    labels, totals = some(counts, counts.shape[0] // 2, rng), np.ravel(counts.sum(1))
-    gained = rng.poisson((labels == "a") * totals * share / (1 - share) * rng.gamma(4, 1 / 4, len(totals)))
-    return hits(marker_table(with_genes(counts, gained), labels))[:-1].sum()
+    n_cells = counts.shape[0]
+    in_group = random_cells(n_cells, n_cells // 2, rng)
+    expected = np.where(in_group, totals(counts) * share / (1 - share), 0)
+    gained = rng.poisson(expected * rng.gamma(4, 1 / 4, n_cells))
+    return hits(with_genes(counts, gained[:, None]), in_group)[:-1].sum()
 
 
-def coverage(counts, size, direction, rng):
-    """Thin 200 abundant genes on one side, so that their true change is known and their variation real."""
-    labels, abundant = some(counts, size, rng), np.argsort(-np.ravel((counts > 0).sum(0)))[:600:3]
-    kept = np.where((labels == "a") == (direction > 0), 1, 2**-CHANGE)
-    table = marker_table(with_genes(counts, binomial(counts[:, abundant], kept, rng).toarray()), labels)[
-        -len(abundant) :
-    ]
-    return table.eval(f"logfoldchanges_lower < {direction * CHANGE} < logfoldchanges_upper").mean()
+def coverage(counts, size, change, rng):
+    """Add copies of 200 abundant genes, thinned on one side, so that their change is known and their variation real."""
+    in_group = random_cells(counts.shape[0], size, rng)
+    abundant = np.argsort(-cells_showing(counts))[:600:3]
+    higher = in_group if change > 0 else ~in_group
+    copies = thin(counts[:, abundant], np.where(higher, 1, 2 ** -abs(change)), rng)
+    table = against_rest(with_genes(counts, copies), in_group).tail(len(abundant))
+    return np.mean((table["logfoldchanges_lower"] < change) & (change < table["logfoldchanges_upper"]))
 
 
-def reads(counts, size, of_reads, rng):
-    """Count the calls when molecules have ten reads each, and one side a quarter of the reads or of the molecules."""
-    labels = some(counts, size, rng)
-    kept = np.where(labels == "a", 0.25, 1)
-    counts = binomial(counts, 1 if of_reads else kept, rng)
-    counts.data += rng.negative_binomial(counts.data, 0.1)
-    return hits(marker_table(binomial(counts, kept if of_reads else 1, rng), labels)).sum()
+def as_reads(counts, rng):
+    """Give each molecule ten reads on average."""
+    reads = counts.copy()
+    reads.data += rng.negative_binomial(counts.data, 0.1)
+    return reads
+
+
+def among_reads(counts, size, fewer, rng):
+    """Count the calls on read counts, where the group has a quarter of the "reads" or of the "molecules"."""
+    in_group = random_cells(counts.shape[0], size, rng)
+    kept = np.where(in_group, 0.25, 1)
+    if fewer == "reads":
+        return hits(thin(as_reads(counts, rng), kept, rng), in_group).sum()
+    return hits(as_reads(thin(counts, kept, rng), rng), in_group).sum()
 
 
 def situations(counts, labels, rng):
-    half = counts.shape[0] // 2
-    yield "markers that stay beside barcodes", barcodes(counts, labels, rng)
-    yield "false: one gene gains 25%", one_gene_gains(counts, 0.2, rng)
-    yield "false: one gene holds 60%", one_gene_gains(counts, 0.6, rng)
-    for size in (50, 15, 5):
-        for direction in (1, -1):
-            yield f"coverage of {direction * CHANGE:+} in {size} cells", coverage(counts, size, direction, rng)
-    for size in (4, 10, half):
-        yield (
-            f"false: {'half the' if size == half else size} cells",
-            hits(marker_table(counts, some(counts, size, rng))).sum(),
-        )
-    for size in (20, half):
-        for of_reads in (True, False):
-            name = f"false: reads, fewer {'reads' if of_reads else 'molecules'} in {'half' if size == half else size}"
-            yield name, reads(counts, size, of_reads, rng)
+    """Yield what is measured, the situation, and the value."""
+    n_cells = counts.shape[0]
+    yield "share", "markers that stay when 30 barcodes join the rest", beside_barcodes(counts, labels, rng)
+    yield "false", "one gene adds 25% to the molecules", one_gene_gains(counts, 0.2, rng)
+    yield "false", "one gene holds 60% of them", one_gene_gains(counts, 0.6, rng)
+    for size, change in product((50, 15, 5), (CHANGE, -CHANGE)):
+        yield "share", f"95% intervals that cover {change:+} in {size} cells", coverage(counts, size, change, rng)
+    for size in (4, 10, n_cells // 2):
+        yield "false", "a random 4, 10 or half of the cells", hits(counts, random_cells(n_cells, size, rng)).sum()
+    for size, fewer in product((20, n_cells // 2), ("reads", "molecules")):
+        yield "false", f"reads, with fewer {fewer} in 20 or half of the cells", among_reads(counts, size, fewer, rng)
 
 
-def defining_markers(blood, genes=("PF4", "PPBP", "HBB")):
-    """Return each gene's rank among the markers of the coarse Leiden cluster that has the most of it."""
-    logs = blood.copy()
-    sc.pp.normalize_total(logs)
-    sc.pp.log1p(logs)
-    sc.pp.highly_variable_genes(logs, n_top_genes=2000)
-    sc.pp.pca(logs, 30)
-    sc.pp.neighbors(logs)
-    sc.tl.leiden(logs, resolution=0.2, flavor="igraph", n_iterations=2)
-    blood.obs["leiden"] = logs.obs["leiden"]
+def defining_markers(blood):
+    """Give each gene's rank among the markers of the coarse Leiden cluster that has the most of it."""
+    graph = peers.neighbour_graph(peers.scanpy_embedding(blood.X))
+    blood.obs["leiden"] = pd.Categorical(peers.leiden(graph, resolution=0.2))
     nv.tl.markers(blood, "leiden")
-    clusters = sc.get.obs_df(logs, ["leiden", *genes]).groupby("leiden").mean().idxmax()
-    return {
-        gene: nv.get.markers(blood, cluster)["names"].tolist().index(gene) + 1 for gene, cluster in clusters.items()
-    }
+    logged = peers.log_normalised(blood.X).X
+    rows = {}
+    for gene in DEFINING_GENES:
+        values = pd.Series(dense(logged[:, blood.var_names.get_loc(gene)]).ravel(), blood.obs_names)
+        cluster = values.groupby(blood.obs["leiden"]).mean().idxmax()
+        rank = 1 + nv.get.markers(blood, cluster)["names"].tolist().index(gene)
+        rows[gene] = {"Cluster": cluster, "Rank": rank}
+    show("Defining genes among the markers of COVID's coarse clusters", rows)
 
 
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--seeds", type=int, default=6)
-    arguments.add_argument("--sets", nargs="+", default=["pbmc3k", "zheng_sorted_pbmc", "baron_pancreas_human1"])
-    options, rows = arguments.parse_args(), []
-    for name, source in cell_data_sets(options.data, options.sets):
-        adata = filtered(source[source.obs["label"].notna()])
+    options = arguments.parse_args()
+    rows = []
+    for name in present(options.data, SETS):
+        adata = load_labelled(options.data, name)
         for seed in range(options.seeds):
-            found = situations(adata.X, adata.obs["label"].to_numpy(str), np.random.default_rng(seed))
-            rows += [(name, *entry) for entry in found]
-    table = pd.DataFrame(rows, columns=["data", "situation", "value"])
-    show("Over seeds", table.pivot_table("value", "situation", "data", ["mean", "max"], sort=False), 2)
-    for name, blood in cell_data_sets(options.data, ["covid_6samples"]):
-        show("Ranks of defining markers", {name: defining_markers(blood)})
+            rows += [(name, *row) for row in situations(adata.X, adata.obs["label"], np.random.default_rng(seed))]
+    table = pd.DataFrame(rows, columns=["set", "measure", "situation", "value"])
+
+    shares = 100 * table[table["measure"] == "share"].pivot_table("value", "situation", "set", sort=False)
+    shares["Range"] = shares.apply(span, axis=1, digits=1)
+    show("In percent, as the mean over seeds", shares, 1)
+    false = table[table["measure"] == "false"].groupby("situation", sort=False)["value"]
+    show("False markers", pd.DataFrame({"In all runs together": false.sum(), "Runs": false.size()}), 0)
+    if present(options.data, ["COVID"]):
+        defining_markers(read(options.data, "COVID"))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    main()
+    run(main)

@@ -1,70 +1,72 @@
 """False discoveries and power of marker tests, with two-fold effects planted in a random split of real cells."""
 
-import warnings
+from typing import NamedTuple
 
-import anndata as ad
 import numpy as np
+import ours
 import pandas as pd
-import scanpy as sc
-from common import LABELLED, cell_data_sets, parser, show
-from scipy import stats
-from scoring import binomial, filtered
-
-import nbvcp as nv
-
-# The size of the first group (None for half), and the share of its molecules that is kept.
-DESIGNS = {"equal depth": (None, 1.0), "one group at 25%": (None, 0.25), "20 cells": (20, 1.0)}
+import peers
+import scoring
+from common import parser, run
+from data import BASIC, as_anndata, cells_showing, load, plant_markers, present, random_cells, thin
+from report import show, span
 
 
-def planted(counts, design, seed):
-    rng = np.random.default_rng(seed)
-    size, keep = DESIGNS[design]
-    n_cells, n_genes = counts.shape
-    first = rng.permutation(n_cells) < (size or n_cells // 2)
-    halved_in = rng.choice([0, 1, -1], n_genes, p=[0.05, 0.05, 0.9])
-    scored = np.asarray((counts > 0).mean(0)).ravel() >= 0.02
-    out = binomial(counts, np.where(first, keep, 1), rng)
-    halved = halved_in[out.indices] == np.repeat(first, np.diff(out.indptr))
-    out.data[halved] = rng.binomial(out.data[halved].astype(int), 0.5)
-    adata = ad.AnnData(out)
-    adata.obs["group"] = pd.Categorical(np.where(first, "a", "b"))
-    return adata, halved_in >= 0, scored
+class Design(NamedTuple):
+    size: int | None  # of the group, if it is not half the cells
+    kept: float  # of its molecules
+    n_seeds: int
 
 
-def adjusted_p(adata, method, scored):
-    """Adjust over the scored genes, for every method alike."""
-    if method == "nbvcp":
-        nv.tl.markers(adata, "group", groups="a", key_added="result")
-    else:
-        adata = adata.copy()
-        sc.pp.normalize_total(adata)
-        sc.pp.log1p(adata)
-        sc.tl.rank_genes_groups(adata, "group", groups=["a"], method=method, key_added="result")
-    pvals = sc.get.rank_genes_groups_df(adata, "a", key="result").set_index("names")["pvals"][adata.var_names]
-    return stats.false_discovery_control(pvals.to_numpy()[scored])
+DESIGNS = {
+    "equal depth": Design(size=None, kept=1, n_seeds=4),
+    "one group thinned to 25%": Design(size=None, kept=0.25, n_seeds=4),
+    # A small group makes few discoveries, so its rate needs more seeds.
+    "a group of 20 cells": Design(size=20, kept=1, n_seeds=20),
+}
+LEAST_DETECTED = 0.02  # of the cells, for a gene to be scored
+
+
+def one_run(counts, genes, design, rng):
+    """Yield each method's scores. All are adjusted over the same genes."""
+    n_cells = counts.shape[0]
+    in_group = random_cells(n_cells, design.size or n_cells // 2, rng)
+    counts = thin(counts, np.where(in_group, design.kept, 1), rng)
+    counts, truth = plant_markers(counts, in_group, rng)
+    adata = as_anndata(counts, side=np.where(in_group, "group", "rest"))
+    pvalues = {"nbvcp": ours.marker_table(adata, "side", "group")["pvals"].to_numpy()[genes]}
+    pvalues |= peers.marker_pvalues(counts, in_group, genes)
+    for method, of_method in pvalues.items():
+        yield {"method": method, **scoring.discoveries(of_method, scoring.called(of_method), truth[genes])}
+
+
+def show_ranges(title, by_set):
+    show(f"{title}: the range over the sets", by_set.groupby("design", sort=False).agg(span))
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--seeds", type=int, default=4)
     arguments.add_argument("--designs", nargs="+", default=list(DESIGNS), choices=DESIGNS)
-    arguments.add_argument("--methods", nargs="+", default=["nbvcp", "t-test", "wilcoxon"])
+    arguments.add_argument("--seed", type=int, default=10, help="the first")
     options = arguments.parse_args()
     rows = []
-    for name, source in cell_data_sets(options.data, LABELLED):
-        counts = filtered(source).X
+    for name in present(options.data, BASIC):
+        counts = load(options.data, name).X
+        genes = np.flatnonzero(cells_showing(counts) >= LEAST_DETECTED * counts.shape[0])
         for design in options.designs:
-            # A small group makes few discoveries, so its rate needs more seeds.
-            for seed in range(10, 10 + options.seeds * (5 if DESIGNS[design][0] else 1)):
-                adata, truth, scored = planted(counts, design, seed)
-                for method in options.methods:
-                    called = adjusted_p(adata, method, scored) < 0.05
-                    found = (called & truth[scored]).sum()
-                    rows.append((design, name, method, (called.sum() - found) / max(called.sum(), 1), found))
-    table = pd.DataFrame(rows, columns=["design", "data", "method", "false discovery rate", "found"])
-    show("Means over seeds, at a nominal 0.05", table.pivot_table(index=["design", "data"], columns="method"))
+            for seed in options.seed + np.arange(DESIGNS[design].n_seeds):
+                for scores in one_run(counts, genes, DESIGNS[design], np.random.default_rng(seed)):
+                    rows.append({"design": design, "set": name, **scores})
+
+    means = pd.DataFrame(rows).pivot_table(index=["design", "set"], columns="method", sort=False)
+    show("False discovery rate at a nominal 0.05, as the mean over seeds", means["False discovery rate"], 3)
+    show_ranges("False discovery rate", means["False discovery rate"])
+    for measure in ("True hits", "Found at an actual 0.05"):
+        show(f"{measure}, as the mean over seeds", means[measure], 1)
+        of_peers = means[measure].drop(columns="nbvcp")
+        of_peers["The best peer"] = of_peers.max(axis=1)
+        show_ranges(f"{measure}, ours over theirs", of_peers.rdiv(means[measure, "nbvcp"], axis=0))
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    main()
+    run(main)

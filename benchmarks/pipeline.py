@@ -1,98 +1,90 @@
-"""Unthinned data against their labels: neighbours, rare populations, hubs, clustering and variable genes."""
+"""PCA of the `log1p` layer on unthinned data: neighbours, rare populations, hubs, clustering and variable genes."""
 
-import warnings
-
-import anndata as ad
 import numpy as np
-import pandas as pd
+import ours
+import peers
 import scanpy as sc
 import scoring
-from common import LABELLED, cell_data_sets, parser, show
-from depth_challenge import log_normalised, ours
-from sklearn.metrics import adjusted_rand_score
+from common import parser, run
+from data import BASIC, as_anndata, codes, cut_to_one_percent, load_labelled, present
+from report import show
 
 import nbvcp as nv
 
-METHODS = {"log-normalised": log_normalised, "nbvcp": ours}
+METHODS = {"nbvcp": ours.log1p, "log-normalised": lambda counts: peers.log_normalised(counts).X}
 
 
-def nearest(counts, normalise, genes):
-    return scoring.neighbours(scoring.components(normalise(counts), genes))
+def nearest_by(values, genes):
+    return scoring.neighbours(peers.components(values[:, genes]))
 
 
-def rare_agreement(counts, labels, genes):
-    """Cut each label in turn to 1% of the cells (at least 8), and average its agreement."""
-    rng, scores = np.random.default_rng(0), {name: [] for name in METHODS}
+def rare_agreement(counts, labels, genes, normalise):
+    """Cut each label in turn to 1% of the cells, and average its agreement."""
+    rng = np.random.default_rng(0)
+    scores = []
     for label in np.unique(labels):
-        own, others = np.flatnonzero(labels == label), np.flatnonzero(labels != label)
-        rows = np.concatenate([rng.permutation(own)[: max(len(others) // 99, 8)], others])
-        for name, normalise in METHODS.items():
-            scores[name].append(
-                scoring.label_agreement(labels[rows], nearest(counts[rows], normalise, genes), labels[rows] == label)
-            )
-    return {name: np.mean(values) for name, values in scores.items()}
+        keep = cut_to_one_percent(labels, [label], rng)
+        nearest = nearest_by(normalise(counts[keep]), genes)
+        scores.append(scoring.agreement(labels[keep], nearest, labels[keep] == label))
+    return np.mean(scores)
 
 
-def clustering(values, labels, scale, seeds):
-    """Return the ARI of Scanpy's usual steps: the mean over seeds, at the best of three resolutions."""
-    adata = ad.AnnData(values.copy())
-    sc.pp.highly_variable_genes(adata, n_top_genes=2000, subset=True)
-    if scale:
-        sc.pp.scale(adata, max_value=10)
-    sc.pp.pca(adata, 30)
-    sc.pp.neighbors(adata)
-
-    def agreement(resolution, seed):
-        sc.tl.leiden(adata, resolution, flavor="igraph", n_iterations=2, random_state=seed)
-        return adjusted_rand_score(labels, adata.obs["leiden"])
-
-    return max(np.mean([agreement(resolution, seed) for seed in range(seeds)]) for resolution in (0.3, 0.6, 1.0))
+def clustering(values, labels, scale, n_seeds):
+    """Return the ARI of Scanpy's usual steps from these values on."""
+    points = peers.with_pca(as_anndata(values), scale=scale).obsm["X_pca"]
+    return scoring.leiden_ari(labels, points, n_seeds)
 
 
-def gene_rankings(counts):
-    adata = ad.AnnData(counts)
+def against_labels(counts, labels, normalise, n_seeds):
+    genes = peers.pearson_genes(counts)
+    values = normalise(counts)
+    nearest = nearest_by(values, genes)
+    return {
+        "Agreement": scoring.agreement(labels, nearest),
+        "Rare": rare_agreement(counts, labels, genes, normalise),
+        "Hubs": scoring.hubs(counts, nearest),
+        "ARI": clustering(values, labels, scale=False, n_seeds=n_seeds),
+        "ARI with scaling": clustering(values, labels, scale=True, n_seeds=n_seeds),
+    }
+
+
+def highest(scores):
+    return np.argsort(-np.nan_to_num(scores.to_numpy()))[: peers.N_GENES]
+
+
+def variable_genes(counts):
+    """Return each method's choice."""
+    adata = as_anndata(counts)
     nv.tl.nbvcp(adata, outputs=())
     nv.tl.goodness_of_fit(adata)
-    seurat = sc.pp.highly_variable_genes(ad.AnnData(log_normalised(counts)), inplace=False)["dispersions_norm"]
+    seurat = sc.pp.highly_variable_genes(peers.log_normalised(counts), inplace=False)
     return {
-        "misfit": adata.var["nbvcp_misfit"],
-        "residual variance": adata.var["nbvcp_residual_variance"],
-        "Scanpy, seurat": seurat,
-        "Scanpy, Pearson": sc.experimental.pp.highly_variable_genes(adata, n_top_genes=2000, inplace=False)[
-            "residual_variances"
-        ],
+        "`nbvcp_misfit`": highest(adata.var["nbvcp_misfit"]),
+        "`nbvcp_residual_variance`": highest(adata.var["nbvcp_residual_variance"]),
+        "Scanpy, `seurat`": highest(seurat["dispersions_norm"]),
+        "Scanpy, Pearson": peers.pearson_genes(counts),
     }
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--seeds", type=int, default=5)
+    arguments.add_argument("--seeds", type=int, default=5, help="of Leiden")
     options = arguments.parse_args()
-    rows, rankings = {}, {}
-    for name, adata in cell_data_sets(options.data, LABELLED):
-        adata = scoring.filtered(adata[adata.obs["label"].notna()])
-        counts, labels = adata.X, adata.obs["label"].cat.codes.to_numpy()
-        genes = scoring.variable_genes(counts)
-        rare = rare_agreement(counts, labels, genes)
+    rows = {}
+    by_genes = {}
+    for name in present(options.data, BASIC):
+        adata = load_labelled(options.data, name)
+        labels = codes(adata.obs["label"])
         for method, normalise in METHODS.items():
-            neighbours, values = nearest(counts, normalise, genes), normalise(counts)
-            rows[name, method] = {
-                "agreement": scoring.label_agreement(labels, neighbours),
-                "rare": rare[method],
-                "hubs": scoring.hubness(np.asarray(counts.sum(1)).ravel(), neighbours),
-                "ARI": clustering(values, labels, False, options.seeds),
-                "ARI, scaled": clustering(values, labels, True, options.seeds),
-            }
-        rankings[name] = {
-            ranking: scoring.label_agreement(
-                labels, nearest(counts, ours, np.argsort(-np.nan_to_num(score.to_numpy()))[:2000])
-            )
-            for ranking, score in gene_rankings(counts).items()
+            rows[name, method] = against_labels(adata.X, labels, normalise, options.seeds)
+        values = ours.log1p(adata.X)
+        by_genes[name] = {
+            method: scoring.agreement(labels, nearest_by(values, genes))
+            for method, genes in variable_genes(adata.X).items()
         }
-    show("Against the labels", pd.DataFrame(rows).T)
-    show("Label agreement of the log1p layer, on the top 2,000 genes by each ranking", pd.DataFrame(rankings).T)
+    show("Against the labels", rows, {"Agreement": 3})
+    show(f"Label agreement of the `log1p` layer, on the top {peers.N_GENES:,} genes by each ranking", by_genes, 3)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    main()
+    run(main)

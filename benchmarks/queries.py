@@ -1,82 +1,70 @@
 """References and queries, cut from the labelled data sets."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import anndata as ad
 import numpy as np
-from embedding import load
-from scoring import binomial
+from data import load_labelled, thin
 
-# Each set's column of batches and those that make the query. Without any, a random third of the cells does.
-SETS = {
-    "baron_human_4donors": ("batch", ["human1"]),
-    "kang_8donors": ("donor", ["1016"]),
-    "pbmc_3kits_labelled": ("batch", ["V2"]),
-    "velmeshev_asd_nuclei": ("batch", ["5841_BA9"]),
-    "mixology_2protocols": ("batch", ["dropseq"]),
-    "mixology_rnamix_2protocols": ("batch", ["RNAmix_sortseq"]),
-    "marques_oligodendrocytes": ("batch", ["hypothalamus"]),
-    "arabidopsis_root_577genes": ("batch", ["sc10"]),
-    "worm_embryo": ("batch", ["Waterston_400_minutes"]),
-    "zheng_sorted_pbmc": (None, None),
-    "pbmc3k": (None, None),
-    "cite_pbmc_bremsc": (None, None),
-    "baron_pancreas_human1": (None, None),
-    "zeisel_cortex_4000genes": (None, None),
+# The column of each set's batches, and the one that makes the query.
+QUERY_BATCH = {
+    "Pancreas donors": ("batch", "human1"),
+    "Donors": ("donor", "1016"),
+    "Kits": ("batch", "V2"),
+    "Nuclei": ("batch", "5841_BA9"),
+    "Two protocols": ("batch", "dropseq"),
+    "Mixtures, two protocols": ("batch", "RNAmix_sortseq"),
+    "Oligodendrocytes": ("batch", "hypothalamus"),
+    "Root": ("batch", "sc10"),
+    "Worm": ("batch", "Waterston_400_minutes"),
 }
+# In these, a random third of the cells does.
+WITHOUT_BATCHES = ("Sorted", "PBMC 3k", "Antibodies", "Pancreas", "Cortex")
+SETS = (*QUERY_BATCH, *WITHOUT_BATCHES)
 MOST_REFERENCE_CELLS = 4000  # which keeps a hundred fits to a few minutes
 
 
-@dataclass
-class Pair:
-    reference: ad.AnnData  # with `obs["batch"]` if it has batches
+class Pair(NamedTuple):
+    """Both sides have `obs["label"]`, and `obs["batch"]` if the set has batches."""
+
+    reference: ad.AnnData
     query: ad.AnnData
 
-    @property
-    def batch_key(self):
-        return "batch" if "batch" in self.reference.obs else None
 
-    def without(self, kind):
-        return Pair(self.reference[self.reference.obs["label"] != kind].copy(), self.query.copy())
-
-
-def labelled(folder, name):
-    adata = load(folder, name)
-    adata.obs["label"] = adata.obs["label" if "label" in adata.obs else "class"]
-    return adata[adata.obs["label"].notna()]
-
-
-def cut(adata, in_query, column=None):
-    obs = adata.obs[["label"]].assign(**({} if column is None else {"batch": adata.obs[column]}))
-    adata = ad.AnnData(adata.X.copy(), obs=obs, var=adata.var[[]].copy())
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(~in_query))[:MOST_REFERENCE_CELLS]
-    return Pair(adata[np.sort(rows)].copy(), adata[np.asarray(in_query)].copy())
+def cut(adata, in_query, batch_column=None):
+    in_query = np.asarray(in_query)
+    plain = ad.AnnData(adata.X.copy(), obs=adata.obs[["label"]].copy(), var=adata.var[[]].copy())
+    if batch_column is not None:
+        plain.obs["batch"] = adata.obs[batch_column]
+    others = np.random.default_rng(0).permutation(np.flatnonzero(~in_query))
+    in_reference = np.sort(others[:MOST_REFERENCE_CELLS])
+    return Pair(plain[in_reference].copy(), plain[in_query].copy())
 
 
 def pair(folder, name):
-    adata = labelled(folder, name)
-    column, batches = SETS[name]
-    if column is None:
+    adata = load_labelled(folder, name)
+    if name in WITHOUT_BATCHES:
         return cut(adata, np.random.default_rng(0).random(adata.n_obs) < 1 / 3)
-    return cut(adata, adata.obs[column].isin(batches), column)
+    column, batch = QUERY_BATCH[name]
+    return cut(adata, adata.obs[column] == batch, column)
 
 
-def shallower(whole):
-    query = whole.query.copy()
-    query.X = binomial(query.X, 0.25, np.random.default_rng(0))
-    return Pair(whole.reference.copy(), query)
+def shallower(query):
+    query = query.copy()
+    query.X = thin(query.X, 0.25, np.random.default_rng(0))
+    return query
 
 
 def stimulated(folder):
-    """A reference of control cells without batches, and a query of stimulated ones."""
-    adata = labelled(folder, "kang_8donors")
-    adata = adata[(adata.obs["condition"] == "ctrl") | (np.arange(adata.n_obs) % 3 == 0)]
+    """Return a reference of control cells without batches, and a query of a third of the stimulated ones."""
+    adata = load_labelled(folder, "Donors")
+    every_third = np.arange(adata.n_obs) % 3 == 0
+    adata = adata[(adata.obs["condition"] == "ctrl") | every_third]
     return cut(adata, adata.obs["condition"] == "stim")
 
 
-def other_tissue(folder):
-    """400 pancreas cells, and a reference of blood that has batches."""
-    pancreas = labelled(folder, "baron_pancreas_human1")
-    rows = np.random.default_rng(0).permutation(pancreas.n_obs)[:400]
-    query = cut(pancreas, np.isin(np.arange(pancreas.n_obs), rows)).query
-    return Pair(pair(folder, "kang_8donors").reference, query)
+def other_tissue(folder, n_cells=400):
+    """Return a reference of blood that has batches, and a query of pancreas cells."""
+    pancreas = load_labelled(folder, "Pancreas")
+    rows = np.random.default_rng(0).permutation(pancreas.n_obs)[:n_cells]
+    return Pair(pair(folder, "Donors").reference, pancreas[np.sort(rows)].copy())

@@ -1,73 +1,91 @@
 """Large matrices in memory, beside Scanpy's copy, normalize_total and log1p of the same matrix."""
 
+import re
+from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import anndata as ad
 import numpy as np
+import ours
 import pandas as pd
-import scanpy as sc
-from common import parser, resampled_cells, seconds_and_growth, show
+import peers
+from common import parser, run
+from data import read, resampled_cells
+from report import show
+from scipy import sparse
+from timing import best_seconds, seconds_and_growth
 
 import nbvcp as nv
 
-BURST = 3
-FITS = {"default": {}, "own p": {"shared_p": False}, "gates": {"zero_inflated": True}}
 
-
-def scanpy_steps(adata):
-    adata.X = adata.X.copy()
-    sc.pp.normalize_total(adata)
-    sc.pp.log1p(adata)
-
-
-def wide(matrix):
-    matrix.indices, matrix.indptr = matrix.indices.astype(np.int64), matrix.indptr.astype(np.int64)
+def with_64_bit_indices(matrix):
+    matrix.indices = matrix.indices.astype(np.int64)
+    matrix.indptr = matrix.indptr.astype(np.int64)
     return matrix
 
 
-def size(matrix):
+class Case(NamedTuple):
+    source: str
+    n_cells: int
+    convert: Callable = sparse.csr_matrix
+    models: tuple[str, ...] = ("Default",)
+
+
+CASES = {
+    "200,000 cells": Case("PBMC 3k", 200_000, models=("Default", "Own `p`", "Gates")),
+    "1,000,000 cells": Case("PBMC 3k", 1_000_000),
+    "50,000 cells of 30,000 UMIs": Case("Mixtures", 50_000),
+    "300,000 cells, 64-bit indices": Case("PBMC 3k", 300_000, with_64_bit_indices),
+    "300,000 cells, CSC": Case("PBMC 3k", 300_000, sparse.csc_matrix),
+    "30,000 cells, dense": Case("PBMC 3k", 30_000, sparse.csr_matrix.toarray),
+}
+
+
+def gigabytes(matrix):
     return (matrix.data.nbytes + matrix.indices.nbytes + matrix.indptr.nbytes) / 1e9
 
 
-def measure(matrix, fits, repeats):
-    """Alternate bursts of each call, and take its best time.
+def extra_memory(adata):
+    """Return the GB that the default fit needs beyond its input and output."""
+    _, growth = seconds_and_growth(partial(nv.tl.nbvcp, adata, outputs="log1p"))
+    return growth - gigabytes(adata.layers["nbvcp_log1p"])
 
-    A virtual machine hands idle memory back within seconds, and touching it again can take ten times as long as
-    Scanpy's work. Only a call that comes straight after its like is free of that.
-    """
+
+def measure(matrix, models, n_rounds):
+    # Naming a million cells takes time that is no method's, so it is done once.
     obs = pd.DataFrame(index=np.arange(matrix.shape[0]).astype(str))
-    steps = {"Scanpy": scanpy_steps, "pp.normalize": nv.pp.normalize}
-    steps |= {name: partial(nv.tl.nbvcp, outputs=["log1p"], **FITS[name]) for name in fits}
-    times, extra = dict.fromkeys(steps, np.inf), 0
-    for name in [*np.repeat([*steps], BURST)] * repeats:
-        adata = ad.AnnData(matrix, obs=obs.copy())
-        elapsed, growth = seconds_and_growth(steps[name], adata)
-        times[name] = min(times[name], elapsed)
-        if name == "default":
-            extra = max(extra, growth - size(adata.layers["nbvcp_log1p"]))
-    peer = times.pop("Scanpy")
-    return {"Scanpy (s)": peer} | {name: elapsed / peer for name, elapsed in times.items()} | {"extra (GB)": extra}
+
+    def fresh():
+        return ad.AnnData(matrix, obs=obs.copy())
+
+    def fit(model):
+        nv.tl.nbvcp(fresh(), outputs="log1p", **ours.MODELS[model])
+
+    calls = {
+        "Scanpy": lambda: peers.log_normalise(ad.AnnData(matrix.copy(), obs=obs.copy())),
+        "`pp.normalize`": lambda: nv.pp.normalize(fresh()),
+    }
+    calls |= {f"`tl.nbvcp`: {model}": partial(fit, model) for model in models}
+    times = best_seconds(calls, n_rounds)
+    ratios = times.drop("Scanpy") / times["Scanpy"]
+    return {"Scanpy (s)": times["Scanpy"], "Our fit's extra memory (GB)": extra_memory(fresh()), **ratios}
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--only", default="", help="run the cases whose names contain this")
-    arguments.add_argument("--repeats", type=int, default=2)
+    arguments.add_argument("--only", default="", help="run the cases whose names match this pattern")
+    arguments.add_argument("--rounds", type=int, default=1, help="of two calls of each method")
+    arguments.add_argument("--shrink", type=int, default=1, help="divide the cells by this, to try the script")
     options = arguments.parse_args()
-    pbmc, deep = (ad.read_h5ad(options.data / f"{name}.h5ad").X for name in ("pbmc3k", "mixology_rnamix_celseq2"))
-    cases = {
-        "200,000 cells": lambda: resampled_cells(pbmc, 200_000)[0],
-        "1,000,000 cells": lambda: resampled_cells(pbmc, 1_000_000)[0],
-        "50,000 deep cells": lambda: resampled_cells(deep, 50_000)[0],
-        "300,000 cells, CSC": lambda: resampled_cells(pbmc, 300_000)[0].tocsc(),
-        "300,000 cells, 64-bit indices": lambda: wide(resampled_cells(pbmc, 300_000)[0]),
-        "30,000 cells, dense": lambda: resampled_cells(pbmc, 30_000)[0].toarray(),
-    }
-    for name, make in cases.items():
-        if options.only in name:
-            fits = FITS if name == "200,000 cells" else ["default"]
-            show(f"{name}, as ratios to Scanpy", pd.Series(measure(make(), fits, options.repeats)), 2)
+    rows = {}
+    for name, case in CASES.items():
+        if re.search(options.only, name):
+            counts, _ = resampled_cells(read(options.data, case.source).X, case.n_cells // options.shrink)
+            counts = case.convert(counts)
+            rows[name] = measure(counts, case.models, options.rounds)
+    show("Our times over Scanpy's", rows)
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

@@ -1,30 +1,53 @@
-"""First and later calls in fresh processes, against sctransform and between the variants."""
+"""First and later calls on PBMC 3k in fresh processes, and the test of conditions beside PyDESeq2."""
 
-import json
+import importlib
 import os
 import resource
 import subprocess
 import sys
 import tempfile
+import time
+import warnings
+from functools import partial
 from pathlib import Path
+from unittest import mock
 
-import anndata as ad
 import numpy as np
-import pandas as pd
-from common import parser, seconds, show
+import ours
+import peers
+from common import parser, run
+from conditions import BLOOD, by_donor
+from data import read
+from report import show, show_results
+from timing import import_in_advance, in_fresh_process, seconds
 
-VARIANTS = {
-    "default": {},
-    "variable_capture=False": {"variable_capture": False},
-    "shared_p=False": {"shared_p": False},
-    "zero_inflated=True": {"zero_inflated": True},
-    "groupby": {"groupby": "label"},
-    "n_components=10": {"n_components": 10},
-}
+import nbvcp as nv
+
+PARTS = ["fits", "import", "conditions"]
+FITS = ours.MODELS | {"Factors": {"n_factors": ours.N_FACTORS, "outputs": ()}}
+N_DENSE_BLOCKS = 20  # since the gradient of the whole matrix does not fit in memory
 
 
-def dense_step(adata):
-    """Return a function that does the work of one full-batch SVI step on the literal model."""
+def first_and_later(call, adata, n_later):
+    warnings.simplefilter("ignore")
+    first, *later = (seconds(partial(call, adata.copy())) for _ in range(1 + n_later))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return {"First (s)": first, "Later (s)": np.median(later), "Peak memory (GB)": peak}
+
+
+def time_fit(folder, arguments):
+    import_in_advance()
+    return first_and_later(partial(nv.tl.nbvcp, **arguments), read(folder, "PBMC 3k"), n_later=3)
+
+
+def time_sctransform(folder):
+    from sctransform import SCTransform
+
+    return first_and_later(partial(SCTransform, vst_flavor="v2", verbosity=0), read(folder, "PBMC 3k"), n_later=1)
+
+
+def time_dense_step(folder):
+    """Time the work of one full-batch SVI step on the model as it is written on paper."""
     import jax
     import numpyro
     import numpyro.distributions as dist
@@ -32,76 +55,86 @@ def dense_step(adata):
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     import oracle
 
+    def sample(name, family, shape):
+        log_parameters = numpyro.param(f"log_{name}", np.ones((2, *shape)))
+        numpyro.sample(name, family(*jax.numpy.exp(log_parameters)))
+
     def guide(counts):
-        for name, family, shape in (
-            ("p", dist.Beta, ()),
-            ("r", dist.Gamma, counts.shape[1:]),
-            ("capture", dist.Beta, counts.shape[:1]),
-        ):
-            numpyro.sample(name, family(*jax.numpy.exp(numpyro.param(f"log_{name}", np.ones((2, *shape))))))
+        n_cells, n_genes = counts.shape
+        sample("p", dist.Beta, ())
+        sample("r", dist.Gamma, (n_genes,))
+        sample("capture", dist.Beta, (n_cells,))
 
     numpyro.enable_x64()
-    blocks = jax.device_put(np.split(adata.X.toarray(), 20))  # all at once, its gradient needs over 60 GB
+    adata = read(folder, "PBMC 3k")
+    blocks = jax.device_put(np.split(adata.X.toarray(), N_DENSE_BLOCKS))
     svi = numpyro.infer.SVI(oracle.model, guide, numpyro.optim.Adam(0.01), numpyro.infer.Trace_ELBO())
-    state, update = svi.init(jax.random.key(0), blocks[0]), jax.jit(svi.update)
-    return lambda _: [jax.block_until_ready(update(state, block)) for block in blocks]
+    state = svi.init(jax.random.key(0), blocks[0])
+    update = jax.jit(svi.update)
+
+    def step(_):
+        for block in blocks:
+            jax.block_until_ready(update(state, block))
+
+    return first_and_later(step, adata, n_later=1)
 
 
-def child(path, name):
-    adata = ad.read_h5ad(path)
-    if name == "sctransform":
-        from sctransform import SCTransform
-
-        def call(copy):
-            SCTransform(copy, vst_flavor="v2", verbosity=0)
-    elif name == "one dense step":
-        call = dense_step(adata)
-    else:
-        import numpyro  # noqa: F401  (imports are not timed)
-        import sklearn.cluster  # noqa: F401
-
-        import nbvcp as nv
-
-        def call(copy):
-            nv.tl.nbvcp(copy, **VARIANTS[name])
-
-    times = [seconds(call, adata.copy()) for _ in range(4 if name in VARIANTS else 2)]
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    print(json.dumps({"first (s)": times[0], "later (s)": np.median(times[1:]), "peak (GB)": peak}))
+def show_fits(options):
+    rows = {}
+    with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
+        rows["Default, just after installing"] = in_fresh_process(time_fit, options.data, {})
+    # Fill Numba's cache, as any earlier run would have.
+    for name in options.fits:
+        nv.tl.nbvcp(read(options.data, "PBMC 3k"), **FITS[name])
+    for name in options.fits:
+        rows[name] = in_fresh_process(time_fit, options.data, FITS[name])
+    if options.sctransform:
+        rows["sctransform v2"] = in_fresh_process(time_sctransform, options.data)
+    if options.dense:
+        rows["one step of the literal model"] = in_fresh_process(time_dense_step, options.data)
+    show("`tl.nbvcp` on PBMC 3k", rows, {"First (s)": 1, "Peak memory (GB)": 1})
 
 
-def measure(path, name, **environment):
-    command = [sys.executable, "-W", "ignore", __file__, str(path), "--child", name]
-    output = subprocess.run(command, env=os.environ | environment, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return json.loads(output.splitlines()[-1])
+def show_import():
+    script = "import time, scanpy; start = time.perf_counter(); import nbvcp; print(time.perf_counter() - start)"
+    times = [float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(3)]
+    show_results("After `import scanpy`", {"`import nbvcp`, in seconds": np.median(times)})
 
 
-def import_time():
-    script = "import time, scanpy; t = time.perf_counter(); import nbvcp; print(time.perf_counter() - t)"
-    return np.median([float(subprocess.check_output([sys.executable, "-c", script])) for _ in range(3)])
+def processor_seconds(call):
+    start = time.process_time()
+    call()
+    return time.process_time() - start
+
+
+def show_conditions(folder):
+    blood = read(folder, "Donors")
+    rows = {}
+    for kind in BLOOD:
+        cells = blood[blood.obs["label"] == kind].copy()
+        by_donor(cells)  # so that no time includes compiling
+        from_cells = processor_seconds(partial(by_donor, cells))
+        from_sums = processor_seconds(partial(peers.deseq2, *peers.sums_by_sample(cells, [])))
+        rows[kind] = {"Ours, from the cells": from_cells, "PyDESeq2, from the sums": from_sums}
+        rows[kind]["Times as fast"] = from_sums / from_cells
+    show("Interferon against control in 8 pairs, in processor seconds", rows, {"Times as fast": 0})
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--child")
-    arguments.add_argument("--no-peers", action="store_true")
+    arguments.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
+    arguments.add_argument("--fits", nargs="+", default=list(FITS), choices=FITS, metavar="MODEL")
+    arguments.add_argument("--sctransform", action="store_true", help="add sctransform")
     arguments.add_argument("--dense", action="store_true", help="add one step of the literal model")
     options = arguments.parse_args()
-    if options.child:
-        return child(options.data, options.child)
-    path = options.data / "pbmc3k.h5ad"
-    with tempfile.TemporaryDirectory() as empty:
-        rows = {"default, empty Numba cache": measure(path, "default", NUMBA_CACHE_DIR=empty)}
-    measure(path, "n_components=10")  # fills Numba's cache, as any earlier run would have
-    rows |= {name: measure(path, name) for name in VARIANTS}
-    if not options.no_peers:
-        rows |= {name: measure(path, name) for name in ("sctransform", *["one dense step"] * options.dense)}
-    table = pd.DataFrame(rows).T
-    for call in ("first", "later"):
-        table[f"{call} / default"] = table[f"{call} (s)"] / table.loc["default", f"{call} (s)"]
-    show("PBMC 3k", table, 2)
-    return print(f"\nimport nbvcp after import scanpy: {import_time():.2f} s")
+    if "fits" in options.parts:
+        show_fits(options)
+    if "import" in options.parts:
+        show_import()
+    if "conditions" in options.parts:
+        importlib.import_module("pydeseq2.ds")  # imports are not timed
+        show_conditions(options.data)
 
 
 if __name__ == "__main__":
-    main()
+    run(main)

@@ -1,115 +1,145 @@
 """Labels transferred to new cells, beside Scanpy's ingest and Harmony, and the novelty of types that were left out."""
 
-import warnings
-
-import anndata as ad
 import numpy as np
-import pandas as pd
+import ours
+import peers
 import queries
-import scanpy as sc
-from common import parser, show
-from embedding import codes, components, scanpy_values
-from integration import harmony
+from common import parser, run
+from data import codes, present
+from report import as_table, mean_and_span, show, show_results, span
 from sklearn.metrics import roc_auc_score
-from sklearn.neighbors import KNeighborsClassifier
 
 import nbvcp as nv
 
-LEAST_TYPE = 50  # cells, of which the query needs ten, for a type to be left out
+PARTS = ["accuracy", "alone", "novelty", "foreign"]
+# A type is left out of the reference if it has more cells than the first, and the query at least the second.
+LEAST_OF_A_TYPE = 50
 LEAST_IN_QUERY = 10
+LEAST_ALONE = 30  # cells, for a type to be a query of its own
+CONFIDENT = 0.9
+TOLERATED_LOSS = 0.1  # of accuracy, in a type that is projected alone
+B_CELLS = ("B", "B cells", "CD19+ B")
+PEERS = ["`sc.tl.ingest`", "Harmony"]
 
 
-def fitted(pair):
-    nv.tl.nbvcp(pair.reference, n_factors=30, batch_key=pair.batch_key, outputs=())
-    return pair
+def projected(query, reference):
+    """Return the query's `obs`, with whether the reference has each cell's type, and how the cell was labelled."""
+    obs = nv.tl.project(query, reference, labels="label", copy=True).obs
+    obs["known"] = obs["label"].isin(reference.obs["label"].unique())
+    obs["right"] = obs["nbvcp_label"].astype(str) == obs["label"].astype(str)
+    obs["unknown"] = obs["nbvcp_label"] == "unknown"
+    return obs
 
 
-def projected(pair, cells=slice(None)):
-    obs = nv.tl.project(pair.query[cells], pair.reference, labels="label", copy=True).obs
-    known = obs["label"].isin(pair.reference.obs["label"].unique())
-    right = obs["nbvcp_label"].astype(str) == obs["label"].astype(str)
-    return obs.assign(known=known, right=right, unknown=obs["nbvcp_label"] == "unknown")
+def batches_of_both(query, reference):
+    """Number the batches of the reference's cells and then the query's. The query is always a batch of its own."""
+    of_reference = np.zeros(reference.n_obs, int)
+    if "batch" in reference.obs:
+        of_reference = codes(reference.obs["batch"].to_numpy(str))
+    return np.concatenate([of_reference, np.full(query.n_obs, of_reference.max() + 1)])
 
 
-def by_ingest(pair):
-    reference, query = (ad.AnnData(cells.X.copy(), cells.obs[["label"]]) for cells in (pair.reference, pair.query))
-    depth = np.median(np.asarray(reference.X.sum(1)))
-    for cells in (reference, query):
-        sc.pp.normalize_total(cells, target_sum=depth)
-        sc.pp.log1p(cells)
-    sc.pp.highly_variable_genes(reference, n_top_genes=2000)
-    sc.pp.pca(reference)
-    sc.pp.neighbors(reference)
-    sc.tl.ingest(query, reference, obs="label", embedding_method="pca")
-    return query.obs["label"].to_numpy()
-
-
-def by_harmony(pair):
-    both = ad.concat([pair.reference, pair.query], label="side", index_unique="-")
-    batch = codes(both.obs["side"].astype(str) + (both.obs["batch"].astype(str) if pair.batch_key else ""))
-    points = harmony(components(scanpy_values(both.X, batch), 50), batch)
-    vote = KNeighborsClassifier(15).fit(points[: pair.reference.n_obs], pair.reference.obs["label"])
-    return vote.predict(points[pair.reference.n_obs :])
-
-
-def accuracy(pair):
+def accuracy(query, reference):
     """Score the cells of known types. An "unknown" counts as wrong."""
-    obs = projected(pair)
-    known = obs[obs["known"]]
-    scores = {"ours": known["right"].mean()}
-    for name, peer in (("ingest", by_ingest), ("Harmony", by_harmony)):
-        scores[name] = (peer(pair).astype(str) == obs["label"].astype(str))[obs["known"]].mean()
-    confident = obs[obs["nbvcp_label_confidence"] >= 0.9]
-    return scores | {"unknown": known["unknown"].mean(), "right if confident": confident["right"].mean()}
+    obs = projected(query, reference)
+    known = obs["known"].to_numpy()
+    truth = obs["label"].to_numpy(str)
+    labels = reference.obs["label"].to_numpy(str)
+    by_ingest = peers.labels_by_ingest(reference.X, labels, query.X)
+    by_harmony = peers.labels_by_harmony(reference.X, labels, query.X, batches_of_both(query, reference))
+    return {
+        "Ours": obs["right"][known].mean(),
+        "`sc.tl.ingest`": np.mean((by_ingest == truth)[known]),
+        "Harmony": np.mean((by_harmony == truth)[known]),
+        "Unknown, %": 100 * obs["unknown"][known].mean(),
+        "Right if confident, %": 100 * obs["right"][obs["nbvcp_label_confidence"] >= CONFIDENT].mean(),
+    }
 
 
-def left_out(pair):
-    """Yield each type's novelty when the reference lacks it."""
-    in_query = pair.query.obs["label"].value_counts()
-    in_all = in_query.add(pair.reference.obs["label"].value_counts(), fill_value=0)
-    for kind in in_query.index[in_query >= LEAST_IN_QUERY]:
-        if in_all[kind] > LEAST_TYPE:
-            obs = projected(fitted(pair.without(kind)))
-            obs = obs[obs["known"] | (obs["label"] == kind)]
-            auroc = roc_auc_score(~obs["known"], obs["nbvcp_novelty"])
-            yield kind, {"AUROC": auroc, "unknown": obs["unknown"][~obs["known"]].mean()}
+def alone(query, reference):
+    """Yield each type, with its accuracy within the whole query and as a query of its own."""
+    for kind, cells in projected(query, reference).groupby("label", observed=True):
+        if len(cells) >= LEAST_ALONE and cells["known"].all():
+            by_itself = projected(query[cells.index], reference)
+            yield kind, {"Mixed": cells["right"].mean(), "Alone": by_itself["right"].mean()}
 
 
-def alone(pair):
-    """Return each type's accuracy within the whole query, and as a query of its own."""
-    mixed = projected(pair)
-    rows = {}
-    for kind, cells in mixed.groupby("label", observed=True):
-        if len(cells) >= 3 * LEAST_IN_QUERY and cells["known"].all():
-            rows[kind] = {"mixed": cells["right"].mean(), "alone": projected(pair, cells.index)["right"].mean()}
-    return rows
+def left_out(query, reference):
+    """Yield each type, with its novelty when the reference lacks it. The reference must not be fitted yet."""
+    for kind, n_in_query in query.obs["label"].value_counts().items():
+        of_kind = reference.obs["label"] == kind
+        if n_in_query < LEAST_IN_QUERY or n_in_query + of_kind.sum() <= LEAST_OF_A_TYPE:
+            continue
+        obs = projected(query, ours.fit_factors(reference[~of_kind].copy()))
+        obs = obs[obs["known"] | (obs["label"] == kind)]
+        novel = ~obs["known"]
+        auroc = roc_auc_score(novel, obs["nbvcp_novelty"])
+        yield kind, {"AUROC": auroc, "Unknown, %": 100 * obs["unknown"][novel].mean()}
+
+
+def show_accuracy(table):
+    show("Accuracy", table.sort_index(), {"Unknown, %": 1, "Right if confident, %": 1})
+    table["Best peer"] = table[PEERS].max(axis=1)
+    table["Ours less the best peer"] = table["Ours"] - table["Best peer"]
+    summary = {f"all {len(table)} cases": table.apply(mean_and_span).to_dict()}
+    for query, cases in table.groupby(level=0):
+        summary[query] = cases.apply(mean_and_span).to_dict()
+    show("Accuracy: mean (range). The best peer is chosen for each case", summary)
+
+
+def show_alone(table):
+    show("Each type as a query of its own", table)
+    holds = table["Alone"] >= table["Mixed"] - TOLERATED_LOSS
+    held = f"{holds.sum()} of {len(table)}"
+    show_results("Types on their own", {f"within {TOLERATED_LOSS} of their mixed accuracy, or better": held})
+
+
+def show_novelty(table):
+    show("Each type, left out of the reference", table, {"Unknown, %": 0})
+    b_cells = table[table.index.isin(B_CELLS, level=1)]
+    results = {
+        "novelty's AUROC: median (range)": f"{table['AUROC'].median():.2f} ({span(table['AUROC'])})",
+        "unknown in the median type, %": table["Unknown, %"].median(),
+        f"unknown among B cells, in {len(b_cells)} sets, %": span(b_cells["Unknown, %"], 0),
+    }
+    show_results(f"All {len(table)} types that were left out", results, 0)
 
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--sets", nargs="+", default=list(queries.SETS))
-    arguments.add_argument("--parts", nargs="+", default=["accuracy", "alone", "novelty"])
+    arguments.add_argument("--sets", nargs="+", default=queries.SETS, choices=queries.SETS, metavar="NAME")
+    arguments.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     options = arguments.parse_args()
-    parts = {part: {} for part in options.parts}
-    for name in options.sets:
-        pair = fitted(queries.pair(options.data, name))
-        if "accuracy" in parts:
-            parts["accuracy"]["full", name] = accuracy(pair)
-            parts["accuracy"]["a quarter", name] = accuracy(queries.shallower(pair))
-        if "alone" in parts:
-            parts["alone"] |= {(name, kind): row for kind, row in alone(pair).items()}
-        if "novelty" in parts:
-            parts["novelty"] |= {(name, kind): row for kind, row in left_out(pair)}
-    if "accuracy" in parts:
-        parts["accuracy"]["stimulated", "kang_8donors"] = accuracy(fitted(queries.stimulated(options.data)))
-    for part, rows in parts.items():
-        table = pd.DataFrame(rows).T.sort_index()
-        show(part, table)
-        show(f"{part}: summary", table.agg(["min", "median", "mean", "max"]))
-    foreign = projected(fitted(queries.other_tissue(options.data)))
-    print(f"\nPancreas on blood: {foreign['unknown'].mean():.1%} unknown")
+    names = present(options.data, options.sets)
+
+    accuracies = {}
+    single_types = {}
+    novelties = {}
+    for name in names:
+        reference, query = queries.pair(options.data, name)
+        if "novelty" in options.parts:
+            novelties |= {(name, kind): row for kind, row in left_out(query, reference)}
+        ours.fit_factors(reference)
+        if "accuracy" in options.parts:
+            accuracies["full depth", name] = accuracy(query, reference)
+            accuracies["a quarter", name] = accuracy(queries.shallower(query), reference)
+        if "alone" in options.parts:
+            single_types |= {(name, kind): row for kind, row in alone(query, reference)}
+    if "accuracy" in options.parts and "Donors" in names:
+        reference, query = queries.stimulated(options.data)
+        accuracies["stimulated", "Donors"] = accuracy(query, ours.fit_factors(reference))
+
+    if accuracies:
+        show_accuracy(as_table(accuracies))
+    if single_types:
+        show_alone(as_table(single_types))
+    if novelties:
+        show_novelty(as_table(novelties))
+    if "foreign" in options.parts:
+        reference, query = queries.other_tissue(options.data)
+        obs = projected(query, ours.fit_factors(reference))
+        show_results("Pancreas cells on a blood reference", {"unknown, %": 100 * obs["unknown"].mean()}, 1)
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")
-    main()
+    run(main)
