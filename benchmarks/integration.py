@@ -21,6 +21,7 @@ PARTS = ["real", *ARRANGED, "small"]
 MIXING = "Mixing"
 WRONG = "Wrong, %"
 SCIB = "scib-metrics' total"
+DIGITS = {MIXING: 2, WRONG: 1, SCIB: 2}
 UNCORRECTED = "no `batch_key`"
 
 
@@ -37,8 +38,8 @@ def scores(study, embeddings):
 
 def show_studies(title, rows):
     table = as_table(rows).dropna(axis=1, how="all")
-    table = table[[column for measure in (MIXING, WRONG, SCIB) for column in table if column[0] == measure]]
-    show(title, table, {column: 1 for column in table if column[0] == WRONG})
+    table = table.reindex(columns=list(DIGITS), level=0)
+    show(title, table, {(measure, method): DIGITS[measure] for measure, method in table})
     return table
 
 
@@ -56,9 +57,18 @@ def real_scores(study, options):
     return row
 
 
+def is_ahead(values, measure):
+    """Mark the studies in which we beat every peer, by enough to show in the table."""
+    shown = values.round(DIGITS[measure])
+    of_peers = shown.drop(columns="ours")
+    if measure == WRONG:
+        return shown["ours"] < of_peers.min(axis=1)
+    return shown["ours"] > of_peers.max(axis=1)
+
+
 def show_wrong_ratios(wrong):
     of_peers = wrong.drop(columns="ours")
-    of_peers["the best peer"] = of_peers.min(axis="columns")
+    of_peers["the best peer"] = of_peers.min(axis=1)
     ratios = of_peers.apply(lambda theirs: scoring.wrong_ratio(wrong["ours"], theirs))
     title = f"Our wrong neighbours over theirs, in {len(wrong)} studies: geometric mean (range)"
     show_results(title, ratios.apply(geometric_mean_and_span))
@@ -72,13 +82,9 @@ def real_studies(options):
     summary = {}
     for measure in table.columns.unique(0):
         values = table[measure].dropna()
-        of_peers = values.drop(columns="ours")
-        if measure == WRONG:
-            is_ahead = values["ours"] < of_peers.min(axis="columns")
-        else:
-            is_ahead = values["ours"] > of_peers.max(axis="columns")
+        ahead = is_ahead(values, measure)
         summary[measure] = values.apply(mean_and_span).to_dict()
-        summary[measure]["Ours is best in"] = f"{is_ahead.sum()} of {len(is_ahead)}"
+        summary[measure]["Ours is best in"] = f"{ahead.sum()} of {len(ahead)}"
     show("Real studies: mean (range)", summary)
     if WRONG in table:
         show_wrong_ratios(table[WRONG].dropna())
