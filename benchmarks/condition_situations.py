@@ -134,11 +134,11 @@ def ambient_rna(blood):
 
 def main():
     arguments = parser(__doc__)
-    arguments.add_argument("--no-peer", action="store_true", help="leave out PyDESeq2")
+    arguments.add_argument("--deseq2", action="store_true", help="add PyDESeq2, which takes minutes")
     options = arguments.parse_args()
     blood = read(options.data, "Donors")
     all_splits(blood[blood.obs["condition"] == "ctrl"].copy())
-    arbitrary_patients(read(options.data, "COVID"), with_peer=not options.no_peer)
+    arbitrary_patients(read(options.data, "COVID"), with_peer=options.deseq2)
     tiny_samples(blood)
     ambient_rna(blood)
 

@@ -1,4 +1,4 @@
-"""The test by sample on real donors, with planted effects, beside PyDESeq2."""
+"""The test by sample on real donors, with planted effects, optionally beside PyDESeq2."""
 
 from itertools import product
 from typing import NamedTuple
@@ -161,7 +161,7 @@ def real_effects(blood):
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("--seeds", type=int, default=8)
-    arguments.add_argument("--peer-seeds", type=int, default=2, help="how many of them PyDESeq2 gets; 0 leaves it out")
+    arguments.add_argument("--peer-seeds", type=int, default=0, help="how many PyDESeq2 gets, at minutes each")
     options = arguments.parse_args()
     blood = read(options.data, "Donors")
     controls = blood[blood.obs["condition"] == "ctrl"].copy()

@@ -36,6 +36,7 @@ GROUPS = {"scoring": SCORING, "timing": TIMING}
 EXTRAS = {
     "scib": {"integration": ["--scib"]},
     "slow-peers": {"depth_challenge": ["--slow-peers"], "speed": ["--sctransform"]},
+    "deseq2": {"conditions": ["--peer-seeds", "2"], "condition_situations": ["--deseq2"], "speed": ["--deseq2"]},
     "slow-scanpy": {"functions": ["--slow-peers"]},
     "ten-million": {"distributed_fit": ["--cells", "10000000"]},
     "scvi": {"embedding": ["--scvi"], "integration": ["--scvi"]},

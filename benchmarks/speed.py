@@ -23,7 +23,7 @@ from timing import import_in_advance, in_fresh_process, seconds
 
 import nbvcp as nv
 
-PARTS = ["fits", "import", "conditions"]
+PARTS = ["fits", "import"]
 FITS = ours.MODELS | {"Factors": {"n_factors": ours.N_FACTORS, "outputs": ()}}
 N_DENSE_BLOCKS = 20  # since the gradient of the whole matrix does not fit in memory
 
@@ -125,13 +125,14 @@ def main():
     arguments.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
     arguments.add_argument("--fits", nargs="+", default=list(FITS), choices=FITS, metavar="MODEL")
     arguments.add_argument("--sctransform", action="store_true", help="add sctransform")
+    arguments.add_argument("--deseq2", action="store_true", help="add the test of conditions, beside PyDESeq2")
     arguments.add_argument("--dense", action="store_true", help="add one step of the literal model")
     options = arguments.parse_args()
     if "fits" in options.parts:
         show_fits(options)
     if "import" in options.parts:
         show_import()
-    if "conditions" in options.parts:
+    if options.deseq2:
         importlib.import_module("pydeseq2.ds")  # imports are not timed
         show_conditions(options.data)
 
