@@ -79,13 +79,19 @@ def time_dense_step(folder):
     return first_and_later(step, adata, n_later=1)
 
 
+def fill_numba_cache(folder, names):
+    """Compile the kernels, as any earlier run would have."""
+    warnings.simplefilter("ignore")
+    for name in names:
+        nv.tl.nbvcp(read(folder, "PBMC 3k"), **FITS[name])
+
+
 def show_fits(options):
     rows = {}
     with tempfile.TemporaryDirectory() as empty, mock.patch.dict(os.environ, NUMBA_CACHE_DIR=empty):
         rows["Default, just after installing"] = in_fresh_process(time_fit, options.data, {})
-    # Fill Numba's cache, as any earlier run would have.
-    for name in options.fits:
-        nv.tl.nbvcp(read(options.data, "PBMC 3k"), **FITS[name])
+    # A new process inherits its parent's peak memory, so this one fits nothing itself.
+    in_fresh_process(fill_numba_cache, options.data, options.fits)
     for name in options.fits:
         rows[name] = in_fresh_process(time_fit, options.data, FITS[name])
     if options.sctransform:
