@@ -45,7 +45,7 @@ def show(title, table, digits=DIGITS):
 
 def show_results(title, results, digits=DIGITS):
     """Print a dictionary of single results."""
-    show(title, {name: {"Result": result} for name, result in results.items()}, digits)
+    show(title, {name: {"Result": as_text(result, digits)} for name, result in results.items()})
 
 
 def say(sentence):

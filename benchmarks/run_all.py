@@ -10,24 +10,24 @@ from pathlib import Path
 
 from common import CACHE_VARIABLE, parser
 
-# Scores do not depend on what else is running, so these run side by side, the longest first.
+# Scores do not depend on what else is running, so these run side by side. Those that the README cites come first.
 SCORING = [
     "transfer",
     "embedding",
     "integration",
-    "conditions",
-    "accuracy",
-    "condition_situations",
-    "denoising",
-    "depth_challenge",
     "markers",
+    "depth_challenge",
+    "picture",
+    "saturation",
+    "data",
+    "denoising",
+    "conditions",
+    "condition_situations",
+    "accuracy",
     "marker_situations",
     "pipeline",
     "dispersions",
-    "picture",
-    "saturation",
     "spike_ins",
-    "data",
 ]
 # These run one at a time, and want an idle machine.
 TIMING = ["embedding_speed", "functions", "scale", "speed", "from_disk", "distributed_fit"]
