@@ -14,6 +14,7 @@ class Study(NamedTuple):
     batch: np.ndarray
     label: np.ndarray | None  # -1 where a cell has none
     judged: np.ndarray | None  # the cells whose mixing counts, if not all
+    group: np.ndarray | None = None  # of batches, such as their kit, if it is the groups that should mix
 
 
 class Design(NamedTuple):
@@ -73,6 +74,19 @@ def shared_lane(adata, lane, kind):
     return study(adata, adata.obs["batch"], keep=~in_lane | of_kind, judged=in_lane)
 
 
+def replicates(adata, n_samples=4):
+    """Deal each batch's cells into samples. The methods are told only the samples."""
+    kits = as_published(adata)
+    sample = np.random.default_rng(0).integers(n_samples, size=adata.n_obs)
+    return kits._replace(batch=kits.batch * n_samples + sample, group=kits.batch)
+
+
+def donors_in_conditions(adata):
+    obs = adata.obs
+    samples = study(adata, obs["donor"].astype(str) + obs["condition"].astype(str))
+    return samples._replace(group=codes(obs["condition"]))
+
+
 def one_population(adata, kind):
     return study(adata, adata.obs["batch"], keep=adata.obs["label"] == kind)
 
@@ -123,6 +137,14 @@ PLANTED = {
     "Pancreas, no beta": design("Pancreas", planted, lacking=["beta"]),
     "Sorted, no CD14": design("Sorted", planted, lacking=["CD14+ Monocyte"], sd=1.0),
     "Sorted, 200 batches": design("Sorted", planted, n_batches=200),
+}
+NESTED = {
+    "Kits": design("Kits", replicates),
+    "Chemistries": design("Chemistries", replicates),
+    "Two protocols": design("Two protocols", replicates),
+    "Mixtures, two protocols": design("Mixtures, two protocols", replicates),
+    "Pancreas donors": design("Pancreas donors", replicates),
+    "Donors, by condition": Design("Donors", donors_in_conditions),
 }
 SORTED_LANES = {
     "ten sorted runs, by lineage": design("Sorted", own_runs, label="label_coarse"),

@@ -60,11 +60,13 @@ def times_and_ratios(counts, batch, n_rounds):
 
     calls = {"Scanpy (s)": scanpy_steps, "Ours (s)": partial(fit, counts, batch)}
     if batch is not None:
-        calls["Harmony (s)"] = lambda: peers.harmony(scanpy["points"], batch)
+        calls["harmonypy (s)"] = lambda: peers.harmony(scanpy["points"], batch)
+        calls["Scanpy's Harmony (s)"] = lambda: peers.scanpy_harmony(scanpy["points"], batch)
     row = best_seconds(calls, n_rounds).to_dict()
     row[OVER_SCANPY] = row["Ours (s)"] / row["Scanpy (s)"]
     if batch is not None:
-        row[OVER_BOTH] = row["Ours (s)"] / (row["Scanpy (s)"] + row["Harmony (s)"])
+        faster_harmony = min(row["harmonypy (s)"], row["Scanpy's Harmony (s)"])
+        row[OVER_BOTH] = row["Ours (s)"] / (row["Scanpy (s)"] + faster_harmony)
     return row
 
 

@@ -13,6 +13,7 @@ from report import as_table, geometric_mean_and_span, mean_and_span, show, show_
 
 ARRANGED = {
     "planted": ("A planted bias", designs.PLANTED),
+    "nested": ("Samples that share a kit, a donor or a condition, by the mixing of those", designs.NESTED),
     "lanes": ("Sorted lanes", designs.SORTED_LANES),
     "partly": ("Types that only some batches share", designs.PARTLY_SHARED),
     "one": ("One population", designs.ONE_POPULATION),
@@ -28,9 +29,10 @@ UNCORRECTED = "no `batch_key`"
 def scores(study, embeddings):
     """Return a row of the table, by measure and method."""
     row = {}
+    to_mix = study.batch if study.group is None else study.group
     for method, points in embeddings.items():
         nearest = scoring.neighbours(points)
-        row[MIXING, method] = scoring.mixing(study.batch, nearest, study.label, study.judged)
+        row[MIXING, method] = scoring.mixing(to_mix, nearest, study.label, study.judged)
         if study.label is not None:
             row[WRONG, method] = scoring.wrong(study.label, nearest)
     return row
@@ -44,7 +46,7 @@ def show_studies(title, rows):
 
 
 def real_scores(study, options):
-    embeddings = {"Harmony": peers.harmony_embedding(study.counts, study.batch)}
+    embeddings = peers.harmony_embeddings(study.counts, study.batch)
     if options.scvi:
         embeddings["scVI"] = peers.scvi_embedding(study.counts, study.batch)
     embeddings["ours"] = ours.embedding(study.counts, study.batch)
@@ -98,7 +100,7 @@ def arranged_studies(folder, title, chosen):
         if digest not in uncorrected:
             uncorrected[digest] = ours.embedding(study.counts)
         embeddings = {
-            "Harmony": peers.harmony_embedding(study.counts, study.batch),
+            **peers.harmony_embeddings(study.counts, study.batch),
             UNCORRECTED: uncorrected[digest],
             "ours": ours.embedding(study.counts, study.batch),
         }

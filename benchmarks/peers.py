@@ -29,7 +29,7 @@ def with_pca(logged, batch=None, scale=False):
     if batch is not None:
         batch_key = "batch"
         logged.obs[batch_key] = pd.Categorical(batch)
-    sc.pp.highly_variable_genes(logged, n_top_genes=N_GENES, batch_key=batch_key, subset=scale)
+    sc.pp.highly_variable_genes(logged, n_top_genes=N_GENES, batch=batch_key, subset=scale)
     if scale:
         sc.pp.scale(logged, max_value=10)
     sc.pp.pca(logged)
@@ -49,12 +49,12 @@ def components(values):
 def neighbour_graph(points):
     """Return an object with Scanpy's graph, for Leiden or UMAP. The search is exact at any size."""
     adata = sc.AnnData(np.asarray(points, np.float32))
-    sc.pp.neighbors(adata, use_rep="X", transformer="sklearn")
+    sc.pp.neighbors(adata, use="X", transformer="sklearn")
     return adata
 
 
 def leiden(graph, resolution, seed=0):
-    sc.tl.leiden(graph, resolution, flavor="igraph", n_iterations=2, random_state=seed)
+    sc.tl.leiden(graph, resolution, flavor="igraph", n_iterations=2, rng=seed)
     return graph.obs["leiden"].to_numpy()
 
 
@@ -114,6 +114,21 @@ def harmony(points, batch):
 @cached
 def harmony_embedding(counts, batch):
     return harmony(scanpy_embedding(counts, batch), batch)
+
+
+def scanpy_harmony(points, batch):
+    adata = as_anndata(points, batch=batch)
+    adata.obsm["pca"] = points
+    return sc.pp.harmony_integrate(adata, "batch", use="obsm.pca", out=True, rng=0)
+
+
+@cached
+def harmony_embeddings(counts, batch):
+    """Return the results of both implementations, by their names."""
+    return {
+        "harmonypy": harmony_embedding(counts, batch),
+        "Scanpy's Harmony": scanpy_harmony(scanpy_embedding(counts, batch), batch),
+    }
 
 
 @cached

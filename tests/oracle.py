@@ -13,7 +13,6 @@ def model(counts, r_prior=(0.05, 0.01), p_prior=(1.0, 1.0), capture_prior=(2.0, 
     r = numpyro.sample("r", dist.Gamma(*r_prior).expand([n_genes]))
     capture = numpyro.sample("capture", dist.Beta(*capture_prior).expand([n_cells]))
     p_hat = p * capture / (1 - p * (1 - capture))
-    # NumPyro's own negative binomial rests on `betaln`, which older JAX gives to only eight digits.
     numpyro.factor("counts", nbinom.logpmf(counts, r, 1 - p_hat[:, None]).sum())
 
 

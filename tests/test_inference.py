@@ -152,6 +152,8 @@ def test_thinning_scales_theta_and_keeps_r():
 @settings(max_examples=60)
 @given(st.integers(0, 10_000), st.integers(2, 200), st.integers(10, 100), st.sampled_from([0.3, 0.9, 0.999]))
 @example(0, 158, 10, 0.3)  # three quarters of the cells are empty
+@example(3273, 8, 10, 0.999)  # one of the eight falls short of even the default reference, which is no cause to warn
+@example(10, 30, 10, 0.999)  # Σ r is under 4
 def test_small_and_shallow_fits_converge_near_the_counts(seed, n_cells, n_genes, p):
     adata = nv.datasets.simulate(n_cells, n_genes, p=p, rng=seed)
     assume(adata.X.sum() > 30)
@@ -160,6 +162,6 @@ def test_small_and_shallow_fits_converge_near_the_counts(seed, n_cells, n_genes,
     assert uns["elbo"][-1] < 0
     fitted = adata.obs["nbvcp_total"].to_numpy() > 0  # empty cells are left out of the likelihood
     fitted_over_seen = uns["r_total"] * theta(adata)[fitted].sum() / adata.X.sum()
-    # Under the weak prior, the posterior of θ is skewed, which puts its mean up to 1 / Σ r above its estimate.
-    skew = 1 / uns["r_total"]
+    # Under the weak prior, θ is inverse gamma with the shape Σ r, whose mean is 1 / (Σ r - 1) above the estimate.
+    skew = 1 / (uns["r_total"] - 1)
     assert 0.96 < fitted_over_seen < 1.02 + skew

@@ -36,10 +36,9 @@ def test_names_differ_and_have_no_colon(strata, groups):
 @pytest.mark.parametrize(
     "options", [{"groupby": "type"}, {"groupby": "condition", "within": "type", "sample": "donor"}]
 )
-def test_results_survive_zarr_2_with_the_users_labels(adata, options, tmp_path):
+def test_results_survive_zarr_with_the_users_labels(adata, options, tmp_path):
     nv.tl.markers(adata, **options)
-    with ad.settings.override(zarr_write_format=2):
-        adata.write_zarr(tmp_path / "x.zarr")
+    adata.write_zarr(tmp_path / "x.zarr")
     saved = ad.read_zarr(tmp_path / "x.zarr")
     table = nv.get.markers(saved)
     pd.testing.assert_frame_equal(table, nv.get.markers(adata))
@@ -90,6 +89,7 @@ def test_fractions_keep_their_names(adata):
     assert comparisons(adata)["group"].tolist() == ["0.0", "0.5"]
 
 
+@pytest.mark.filterwarnings("ignore:The method rename_categories is deprecated")
 def test_renamed_groups_are_followed(adata):
     adata.obs["condition"] = adata.obs["condition"].astype("category")
     nv.tl.markers(adata, "condition", sample="donor")
@@ -100,6 +100,7 @@ def test_renamed_groups_are_followed(adata):
     assert set(adata.uns["nbvcp_markers"]["samples"]["group"]) == {"stim", "IFN"}
 
 
+@pytest.mark.filterwarnings("ignore:The method rename_categories is deprecated")
 def test_renamed_comparisons_keep_their_cell_types(adata):
     nv.tl.markers(adata, "condition", within="type")
     before = nv.get.markers(adata)

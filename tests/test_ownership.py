@@ -52,6 +52,17 @@ def test_what_is_in_the_way_is_named_and_kept(fits, step):
     assert_same_results(adata, before, rtol=0)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("step", [nv.pp.normalize, nv.tl.nbvcp])
+def test_keys_that_would_share_a_private_array_are_refused(small, step, order):
+    steps = [lambda: nv.pp.thin(small, 0.5, key_added="half"), lambda: step(small, key_added="half_thin")]
+    first, second = steps[::order]
+    first()
+    with pytest.raises(ValueError, match="serves another result"):
+        second()
+    first()
+
+
 def test_a_fit_keeps_the_column_that_it_is_grouped_by(fits):
     adata = fits("mixture")
     components = adata.obs["nbvcp_component"].copy()

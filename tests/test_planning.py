@@ -117,7 +117,7 @@ def test_the_verdict_gives_the_size_of_the_misfit(fits):
     variance = (real.layers["nbvcp_residuals"] ** 2).mean(0)[(dense(real.X) > 0).sum(0) >= 100]
     assert f"the median varies {np.median(variance):.2f} times" in nv.get.verdict(real)
     assert nv.get.verdict(fits("factors")).endswith("as one population.")
-    assert nv.get.verdict(nv.tl.nbvcp(nv.datasets.pbmc(), n_factors=6, copy=True)).endswith('use_rep="X_nbvcp")')
+    assert nv.get.verdict(nv.tl.nbvcp(nv.datasets.pbmc(), n_factors=6, copy=True)).endswith('use="obsm.X_nbvcp")')
     assert nv.get.verdict(fits("groups")[:90]).endswith("nv.tl.nbvcp(adata, groupby='true_group')")
 
 

@@ -23,7 +23,7 @@ _MOMENTS = ("residuals", "mean", "square")  # the columns of a table, so that a 
 
 @dataclass(frozen=True, kw_only=True)
 class Goodness(Record):
-    """Each cell's score, and each gene's scores and moments over the real cells."""
+    """Each cell's score, and each gene's scores and moments over the cells above the floor."""
 
     residual_score: np.ndarray = stored("obs")
     residual_variance: np.ndarray = stored("var")
@@ -34,18 +34,18 @@ class Goodness(Record):
     moments: dict[str, np.ndarray] | None = None  # for plots
 
 
-def goodness(counts: Counts, whole_fit: Fit, real: np.ndarray) -> Goodness:
+def goodness(counts: Counts, whole_fit: Fit, above_floor: np.ndarray) -> Goodness:
     """Compare the counts with the fit."""
     fitted = whole_fit.fitted
-    n_cells = real.sum()
+    n_cells = above_floor.sum()
     if not n_cells or not fitted.any():
         raise ValueError("The object has no fitted genes left, or only near-empty cells.")
     fit = whole_fit.subset(genes=fitted)
     scored = fit.mean >= min(_LEAST_MEAN, np.median(fit.mean))
-    of_cells, observed = counts.reduce(*fit.by_block(partial(_observe, fitted=fitted, scored=scored)), real)
-    zeros_of_cells, zeros_of_genes = fit.zero_residuals(scored, real)
+    of_cells, observed = counts.reduce(*fit.by_block(partial(_observe, fitted=fitted, scored=scored)), above_floor)
+    zeros_of_cells, zeros_of_genes = fit.zero_residuals(scored, above_floor)
     cell_score = of_cells["residuals"] + zeros_of_cells
-    expected = _expect(fit.subset(real))
+    expected = _expect(fit.subset(above_floor))
 
     bins = observed["bins"].T.astype(float)
     bins[0] = n_cells - bins.sum(0)
@@ -57,7 +57,7 @@ def goodness(counts: Counts, whole_fit: Fit, real: np.ndarray) -> Goodness:
         _variance_score(residual_variance, expected_variance, expected["kurtosis"] / n_cells, n_cells),
     )
     # Noise in the fitted captures biases both statistics a little, which many shallow cells would make significant.
-    bias = np.mean(fit.capture_cv[real] ** 2) / 2
+    bias = np.mean(fit.capture_cv[above_floor] ** 2) / 2
     misfit /= np.sqrt(1 + n_cells * bias**2)
     moments = {"zeros_ungated": expected["ungated_zeros"] / n_cells}
     for name, sums in (("observed", observed), ("expected", expected)):
@@ -97,13 +97,15 @@ def _expect(fit: Fit) -> dict[str, np.ndarray]:
     return expected
 
 
-def _observe(block: sparse.csr_array, fit: Fit, real: np.ndarray, *, fitted: np.ndarray, scored: np.ndarray) -> Summary:
+def _observe(
+    block: sparse.csr_array, fit: Fit, above_floor: np.ndarray, *, fitted: np.ndarray, scored: np.ndarray
+) -> Summary:
     block = block if fitted.all() else block[:, fitted]
-    model = fit.distribution(per_entry(block, np.arange(len(real))), block.indices)
+    model = fit.distribution(per_entry(block, np.arange(len(above_floor))), block.indices)
     moments = np.zeros((block.shape[1], len(_MOMENTS)))
     bins = np.zeros((block.shape[1], _BINS + 1))
     of_cells = _add_entries(
-        block.data, block.indices, block.indptr, model.mean, model.variance, real, scored, moments, bins
+        block.data, block.indices, block.indptr, model.mean, model.variance, above_floor, scored, moments, bins
     )
     of_genes = dict(zip(_MOMENTS, moments.T, strict=True))
     return Summary({"residuals": of_cells}, of_genes | {"bins": bins})
@@ -116,21 +118,21 @@ def _add_entries(
     indptr: np.ndarray,
     mean: np.ndarray,
     variance: np.ndarray,
-    real: np.ndarray,
+    above_floor: np.ndarray,
     scored: np.ndarray,
     moments: np.ndarray,
     bins: np.ndarray,
 ) -> np.ndarray:
     """Add the non-zeros to their genes' `moments` and `bins`, and return each cell's sum of residuals."""
-    of_cells = np.empty(len(real))
-    for cell in range(len(real)):
+    of_cells = np.empty(len(above_floor))
+    for cell in range(len(above_floor)):
         score = 0.0
         for entry in range(np.uint32(indptr[cell]), np.uint32(indptr[cell + 1])):
             count = float(data[entry])
             gene = np.uint32(genes[entry])
             excess = count * (count - 2 * mean[entry]) / variance[entry]  # of the squared residual over that of a zero
             score += excess if scored[gene] else 0.0
-            if real[cell]:
+            if above_floor[cell]:
                 for column, value in enumerate((excess, count, count * count)):
                     moments[gene, column] += value
                 bins[gene, np.uint32(min(data[entry], _BINS))] += 1

@@ -2,7 +2,7 @@
 
 from collections.abc import MutableMapping
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 from anndata import AnnData
@@ -10,10 +10,10 @@ from anndata import AnnData
 if TYPE_CHECKING:
     from anndata.experimental.backed import Dataset2D
 
-Table: TypeAlias = "pd.DataFrame | Dataset2D"  # `obs` or `var`, in memory or lazily read
-Key: TypeAlias = tuple[str, str]  # an attribute and a name, such as ("obs", "nbvcp_total")
-Values: TypeAlias = dict[Key, Any]  # by key: a column, an array, a matrix or a dictionary; or `None`, to remove it
-Uns: TypeAlias = dict[str, Any]  # an owner's dictionary in `uns`: numbers, text, arrays, and dictionaries of those
+type Table = pd.DataFrame | Dataset2D  # `obs` or `var`, in memory or lazily read
+type Key = tuple[str, str]  # an attribute and a name, such as ("obs", "nbvcp_total")
+type Values = dict[Key, Any]  # by key: a column, an array, a matrix or a dictionary; or `None`, to remove it
+type Uns = dict[str, Any]  # an owner's dictionary in `uns`: numbers, text, arrays, and dictionaries of those
 X: Key = ("X", "")
 
 
@@ -35,7 +35,7 @@ def writable(adata: AnnData, *, copy: bool) -> AnnData:
     if copy:
         return adata.copy()
     if adata.is_view:
-        _set_table(adata, "obs", adata.obs.copy())
+        adata.obs = adata.obs.copy()
     return adata
 
 
@@ -46,8 +46,8 @@ def commit(adata: AnnData, changes: Values) -> None:
         # Lazily read tables stay lazy, because that alone stops anndata from writing over the store that it reads.
         for axis in ("obs", "var"):
             table = getattr(adata, axis)
-            undo.append(partial(_set_table, adata, axis, table))
-            _set_table(adata, axis, table.copy(deep=False))
+            undo.append(partial(setattr, adata, axis, table))
+            setattr(adata, axis, table.copy(deep=False))
         for (attribute, name), value in changes.items():
             if (attribute, name) == X:
                 undo.append(partial(setattr, adata, "X", adata.X))
@@ -63,14 +63,7 @@ def commit(adata: AnnData, changes: Values) -> None:
         raise
 
 
-def _set_table(adata: AnnData, axis: str, table: Table) -> None:
-    column_of_names = None if isinstance(table, pd.DataFrame) else table.true_index_dim
-    setattr(adata, axis, table)
-    if column_of_names:  # anndata 0.12.0 forgets it
-        getattr(adata, axis).true_index_dim = column_of_names
-
-
-def _put(entries: "Table | MutableMapping[str, Any]", name: str, value: Any) -> None:
+def _put(entries: Table | MutableMapping[str, Any], name: str, value: Any) -> None:
     if value is not None:
         entries[name] = value
     elif name in list(entries):

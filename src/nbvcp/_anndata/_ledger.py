@@ -12,6 +12,8 @@ from ._private import array_key, find_array, mark, marks_in, pack, private_field
 from ._reading import all_keys, has
 from ._schema import FORMAT, Entry, is_fit, is_private, load, plain, portable
 
+_TOOL_SUFFIXES = ("_thin", "_split", "_markers")
+
 
 def read_entry(adata: AnnData, owner: str) -> Entry:
     """Read all that is stored under `owner`, whichever release wrote it."""
@@ -24,6 +26,7 @@ def read_entry(adata: AnnData, owner: str) -> Entry:
         entry = migrated(adata, owner)
     else:
         marks = marks_in(arrays["obs"])
+        _refuse_shared_array(owner, marks)
         owned = {key for key in all_keys(adata) if mark(key) in marks}
         entry = Entry(owner, owned, load(adata, owned), unsaved={})
 
@@ -33,6 +36,18 @@ def read_entry(adata: AnnData, owner: str) -> Entry:
             entry.owned.add(array_key(owner, axis))
             entry.values.update(unpack(array, axis, layouts.get(axis, {})))
     return entry
+
+
+def _refuse_shared_array(owner: str, marks: set[float]) -> None:
+    """Keep apart the owners "half/thin" and "half_thin", whose arrays have one name. Only the second has that `uns`."""
+    _, name = array_key(owner, "obs")
+    key = name.removeprefix("_")
+    if not key.endswith(_TOOL_SUFFIXES) or not marks:
+        return
+    is_tool = "/" in owner
+    written_by_tool = mark(("uns", key)) not in marks
+    if is_tool != written_by_tool:
+        raise ValueError(f"`obsm[{name!r}]` serves another result. Choose another `key_added`.")
 
 
 def check_free(adata: AnnData, entry: Entry, keys: Iterable[Key]) -> None:

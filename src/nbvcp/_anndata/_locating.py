@@ -54,7 +54,7 @@ def is_transformed(stored: Stored, layer: str | None, totals: np.ndarray) -> boo
     # Scaled without centring, our log counts look like estimated ones. Only the counts behind them can tell.
     if stored.x is None or stored.x.layer is None:
         return False
-    counts = values_in(adata.layers[stored.x.layer][rows])[:, genes]
+    counts = values_in(matrix_of(adata, stored.x.layer)[rows])[:, genes]
     if not (counts.data > 0).all():
         return False
     log_counts = sparse_output("log1p", open_counts(counts, fractional=True), stored.x.subset(rows))

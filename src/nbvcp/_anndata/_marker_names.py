@@ -11,13 +11,13 @@ from .._analysis.markers import Design
 from .._models import Labels
 from . import _reading as read
 
-Label = str | int | float
-Selection = Label | Sequence[Label]
-Entry = dict[str, Any]  # the results in `uns`: record arrays, tables and parameters
+type Label = str | int | float
+type Selection = Label | Sequence[Label]
+type Entry = dict[str, Any]  # the results in `uns`: record arrays, tables and parameters
 
 
 def comparison_names(design: Design) -> np.ndarray:
-    """Return a different name for each stratum × group. None has a colon, which Zarr 2 refuses in a field's name."""
+    """Return a different name for each stratum × group. None has a colon, which some file formats refuse."""
     pairs = product(design.strata.names, design.groups.names)
     wanted = [f"{stratum} | {group}" if design.nested else group for stratum, group in pairs]
     reserved = set(wanted)

@@ -1,5 +1,7 @@
 """The marker test's entry in `uns`: Scanpy's record arrays, with a field for each comparison, and a table of those."""
 
+from typing import TypeGuard
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -33,7 +35,7 @@ _TYPES = dict.fromkeys(COLUMNS, np.float32) | {
 _MOST_NAMED = 3  # in a warning
 
 
-def is_ours(entry: object) -> bool:
+def is_ours(entry: object) -> TypeGuard[Entry]:
     """Tell whether an entry of `uns` is the marker test's."""
     if not isinstance(entry, dict):
         return False

@@ -22,7 +22,7 @@ def matrix_of(adata: AnnData, layer: str | None) -> Matrix:
     return matrix
 
 
-def holds_counts(matrix: "Matrix | None", fractional: np.ndarray | bool = False) -> bool:
+def holds_counts(matrix: Matrix | None, fractional: np.ndarray | bool = False) -> bool:
     """Tell whether every value is a count, outside the columns that may be `fractional`."""
     if not starts_as_counts(matrix, fractional):
         return False
@@ -33,7 +33,7 @@ def holds_counts(matrix: "Matrix | None", fractional: np.ndarray | bool = False)
     return True
 
 
-def starts_as_counts(matrix: "Matrix | None", fractional: np.ndarray | bool) -> bool:
+def starts_as_counts(matrix: Matrix | None, fractional: np.ndarray | bool) -> bool:
     """Tell whether the first rows hold counts, which spares most other matrices a whole pass."""
     if matrix is None or np.dtype(matrix.dtype).kind not in "biuf":
         return False

@@ -53,7 +53,7 @@ def _infer_what_was_summed(adata: AnnData, key: str, values: Values, uns: Uns) -
     if is_intact(uns) and share is not None:
         layer = uns["params"].get("layer")
         mask = ~np.isnan(share)
-        has_all_genes = np.nansum(share) > 1 - 1e-13  # but for rounding
+        has_all_genes = float(np.nansum(share)) > 1 - 1e-13  # but for rounding
     gene_id = gene_ids(names(adata, "var"), mask)
     values[PRIVATE["var"], "gene_id"] = gene_id
     return {"layer": layer, "gene_set": gene_set(gene_id) if has_all_genes else 0}

@@ -6,7 +6,7 @@
 A mark is a 32-bit hash of a key. Floats hold it exactly, and R reads them.
 """
 
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypedDict
 from zlib import crc32
 
 import numpy as np
@@ -43,7 +43,7 @@ class Span(TypedDict):
     dtype: str
 
 
-Layout: TypeAlias = dict[str, Span]  # kept in `uns[key]["private"]`
+type Layout = dict[str, Span]  # kept in `uns[key]["private"]`
 
 
 def mark(key: tuple[str, str | None]) -> int:

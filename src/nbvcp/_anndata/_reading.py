@@ -1,7 +1,6 @@
 """Reading the user's side of an AnnData object: names, masks, labels and selections."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,8 @@ from numpy.typing import ArrayLike
 from .._base import _messages as messages
 from .._models import Labels
 
-Selection: TypeAlias = str | int | slice | Sequence[str | int] | set[str] | np.ndarray | pd.Index | pd.Series | None
-Mask: TypeAlias = np.ndarray | pd.Series | str | None
+type Selection = str | int | slice | Sequence[str | int] | set[str] | np.ndarray | pd.Index | pd.Series | None
+type Mask = np.ndarray | pd.Series | str | None
 
 UNLABELLED = "(unlabelled)"
 MAX_GROUPS = 500  # each costs several numbers for every gene; a column with more is likely a measurement
@@ -43,7 +42,7 @@ def names(adata: AnnData, axis: str) -> pd.Index:
 
 
 def layer_names(adata: AnnData) -> list[str]:
-    """Return the layers' names. From anndata 0.13 on, `X` is among them as `None`."""
+    """Return the layers' names. anndata lists `X` among them, as `None`."""
     return [name for name in adata.layers if name is not None]
 
 

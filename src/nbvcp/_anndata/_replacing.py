@@ -41,7 +41,7 @@ def layer_to_keep_x(stored: Stored, layer: str | None, fractional: np.ndarray) -
 def wrote_x(stored: Stored) -> bool:
     """Tell whether `X` is still, in every value, what we made of the counts."""
     x = stored.x
-    matrix = stored.adata.X
+    matrix: Matrix | None = stored.adata.X
     if x is None or x.layer is None or matrix is None or matrix.dtype.kind != "f":
         return False
     try:

@@ -1,7 +1,7 @@
 """From a record to keys and values, and back. The records' own classes declare their fields."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -125,14 +125,14 @@ def load(adata: AnnData, keys: Iterable[Key]) -> Values:
     return values
 
 
-def is_fit(uns: object) -> bool:
+def is_fit(uns: object) -> TypeGuard[Uns]:
     """Tell whether an entry of `uns` is a fit's."""
     return isinstance(uns, Mapping) and "format" in uns and "capture_scale" in uns
 
 
 def is_intact(uns: object) -> bool:
     """Tell whether this is all of a fit's `uns`. `concat(uns_merge="same")` drops whatever the parts differ in."""
-    if not isinstance(uns, Mapping) or not is_fit(uns):
+    if not is_fit(uns):
         return False
     # Two fits, or two copies of one that went separate ways, differ in at least one of these.
     telling = ("elbo", "mean_capture", "reference_depth")

@@ -167,7 +167,7 @@ def _next_step(subsample: Subsample) -> str:
     if subsample.has_factors and subsample.factors.n_above_noise == 0:
         return "Treat these cells as one population."
     if subsample.has_factors:
-        return f'Cluster on the embedding: sc.pp.neighbors(adata, use_rep="X_{subsample.key}")'
+        return f'Cluster on the embedding: sc.pp.neighbors(adata, use="obsm.X_{subsample.key}")'
     shows_cell_types = _misfit_share(subsample) >= _NOTABLE_MISFIT
     is_normalised = bool(subsample.stored.x_units)
     if _blurs_types(subsample) or shows_cell_types or is_normalised:

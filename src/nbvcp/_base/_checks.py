@@ -2,12 +2,11 @@
 
 import math
 from numbers import Integral, Real
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-Seed: TypeAlias = int | np.random.Generator | np.random.SeedSequence | None
+type Seed = int | np.random.Generator | np.random.SeedSequence | None
 
 
 def positive(value: object, name: str, most: float = math.inf) -> float:

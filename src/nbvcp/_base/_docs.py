@@ -3,9 +3,6 @@
 import re
 from collections.abc import Callable
 from textwrap import indent
-from typing import TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., object])
 
 _PLACEHOLDER = re.compile(r"^(?P<margin> *)\{(?P<names>.*)\}$", re.MULTILINE)  # a line such as "{adata, key}"
 
@@ -20,7 +17,7 @@ _PARAMETERS = {
 }
 
 
-def documented(function: Function) -> Function:
+def documented[Function: Callable[..., object]](function: Function) -> Function:
     """Fill in the descriptions, wherever a line of the docstring has the parameters' names in braces."""
 
     def describe(line: re.Match[str]) -> str:

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, fields, replace
-from typing import Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
-Attribute: TypeAlias = Literal["obs", "obsm", "var", "varm", "uns"]
-Rows: TypeAlias = int | slice | np.ndarray | list[int]
+type Attribute = Literal["obs", "obsm", "var", "varm", "uns"]
+type Rows = int | slice | np.ndarray | list[int]
 
 
 class Place(NamedTuple):
@@ -67,7 +67,7 @@ class Columns:
 
     named: dict[str, np.ndarray]
 
-    def __getitem__(self, rows: Rows) -> "Columns":
+    def __getitem__(self, rows: Rows) -> Columns:
         return Columns({name: values[rows] for name, values in self.named.items()})
 
 

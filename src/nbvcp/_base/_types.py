@@ -1,6 +1,6 @@
 """Names for the kinds of array that cross from one folder to another."""
 
-from typing import TYPE_CHECKING, TypeAlias, TypeVar
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from scipy.sparse import sparray, spmatrix
 
 # A formula that both NumPy and JAX evaluate takes these.
-Array: TypeAlias = "np.ndarray | jax.Array"
-ArrayT = TypeVar("ArrayT", bound=Array)  # where the result is of the same kind as the argument
+type Array = np.ndarray | jax.Array
 # Whatever `X` or a layer may be. Only `_counts` asks which.
-Matrix: TypeAlias = "np.ndarray | sparray | spmatrix | dask.array.Array | Dataset | CSRDataset | CSCDataset"
+type Matrix = np.ndarray | sparray | spmatrix | dask.array.Array | Dataset | CSRDataset | CSCDataset

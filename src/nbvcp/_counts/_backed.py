@@ -47,7 +47,7 @@ class BackedCounts(LocalCounts):
         return DaskCounts(chunked, self._convert)
 
 
-def _read_chunk(source: "_InFile | Matrix", block_info: dict[None, dict[str, list[tuple[int, int]]]]) -> Piece:
+def _read_chunk(source: _InFile | Matrix, block_info: dict[None, dict[str, list[tuple[int, int]]]]) -> Piece:
     """Read the rows that Dask asks for. It passes `block_info` to any function with a parameter of that name."""
     start, stop = block_info[None]["array-location"][0]
     if not isinstance(source, _InFile):

@@ -13,7 +13,7 @@ from .._base._types import Matrix
 from ._checks import Converter, Piece
 from ._columns import backed_csc_rows, csc_rows, n_stored
 from ._csr import csr_rows, is_sparse, pick_entries, rounded_up, without_zeros
-from ._interface import Counts, PerCell, Result, Summary, merge, rows_of
+from ._interface import Counts, PerCell, Summary, merge, rows_of
 from ._threads import in_threads, serial_blas
 
 # Non-zeros in a block: small enough for the processor's cache, large enough to hide Python's overhead.
@@ -133,7 +133,7 @@ class LocalCounts(Counts):
             list(in_threads(fill, dense_slices(self.shape)))
         return layer
 
-    def on_rows(
+    def on_rows[Result](
         self, function: Callable[[sparse.csr_array], Result], rows: np.ndarray, columns: np.ndarray | None = None
     ) -> Result:
         def pick(span: slice) -> sparse.csr_array | None:

@@ -1,6 +1,6 @@
 """Turn a piece of a matrix into canonical counts, or say why it holds none."""
 
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import NamedTuple, Protocol
 
 import numba
 import numpy as np
@@ -10,7 +10,7 @@ from .._base._types import Matrix
 from ._csr import csr_view, is_sparse, with_values
 
 # Some rows of a matrix, in memory but not yet checked.
-Piece: TypeAlias = Matrix
+type Piece = Matrix
 
 MAX_COUNT = 100_000_000  # far above any real count, and far enough below the largest int32
 _FRACTIONS = (

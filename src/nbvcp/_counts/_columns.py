@@ -1,14 +1,18 @@
 """Blocks of rows from column-major storage, without converting the whole matrix."""
 
+from typing import cast
+
+import h5py
 import numba
 import numpy as np
+import zarr
 from anndata.abc import CSCDataset, CSRDataset
 from scipy import sparse
 
 
 def n_stored(dataset: CSRDataset | CSCDataset) -> int:
     """Return the number of entries of a sparse matrix on disk."""
-    return dataset.group["data"].size
+    return cast("zarr.Array | h5py.Dataset", dataset.group["data"]).size
 
 
 def csc_rows(matrix: sparse.csc_array, rows: slice) -> sparse.csr_array:
@@ -22,7 +26,8 @@ def backed_csc_rows(dataset: CSCDataset, rows: slice, block_size: int) -> sparse
     n_genes = dataset.shape[1]
     genes_in_block = block_size * n_genes // max(n_stored(dataset), 1)
     step = max(genes_in_block, 1)
-    parts = [dataset[:, start : start + step][rows] for start in range(0, n_genes, step)]
+    slabs = (cast("sparse.csc_array", dataset[:, start : start + step]) for start in range(0, n_genes, step))
+    parts = [columns[rows] for columns in slabs]
     return sparse.hstack(parts, format="csc").tocsr()
 
 

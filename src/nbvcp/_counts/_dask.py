@@ -13,7 +13,7 @@ from scipy import sparse
 from ._blocks import dense_slices, even_slices
 from ._checks import Converter, Piece
 from ._csr import pick_entries, rounded_up, without_zeros
-from ._interface import Counts, PerCell, Result, Summary, merge, rows_of
+from ._interface import Counts, PerCell, Summary, merge, rows_of
 
 _FAN_IN = 8  # summaries merged in one task; more would hold more in a worker's memory, and fewer make more tasks
 _ROWS_AFTER_RECHUNK = 10_000  # joining the columns of taller chunks would build huge blocks
@@ -60,7 +60,7 @@ class DaskCounts(Counts):
     def dense_layer(self, values: Callable[..., np.ndarray], *per_cell: PerCell) -> da.Array:
         return self._map(partial(_dense_chunk, values), per_cell, np.empty((0, 0), np.float32))
 
-    def on_rows(
+    def on_rows[Result](
         self, function: Callable[[sparse.csr_array], Result], rows: np.ndarray, columns: np.ndarray | None = None
     ) -> Result:
         chosen = np.zeros(self.shape[0], dtype=bool)

@@ -2,14 +2,12 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
 
 from .._base._types import Matrix
-
-Result = TypeVar("Result")
 
 COARSE = 8  # the `enlarge` of summaries that hold dozens of numbers for each gene, and so are costly to add up
 
@@ -82,7 +80,7 @@ class Counts(ABC):
         """Build a dense float32 matrix."""
 
     @abstractmethod
-    def on_rows(
+    def on_rows[Result](
         self, function: Callable[[sparse.csr_array], Result], rows: np.ndarray, columns: np.ndarray | None = None
     ) -> Result:
         """Call `function` once, on the chosen `rows` (ascending) and `columns` as one block."""

@@ -37,6 +37,6 @@ def open_with(matrix: Matrix, convert: Converter) -> Counts:
     return LocalCounts(matrix if is_sparse(matrix) else np.asarray(matrix), convert)
 
 
-def is_dask(matrix: Matrix) -> TypeGuard["dask.array.Array"]:
+def is_dask(matrix: Matrix) -> TypeGuard[dask.array.Array]:
     """Tell without importing Dask, which is optional."""
     return hasattr(matrix, "__dask_graph__")

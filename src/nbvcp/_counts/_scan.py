@@ -85,7 +85,7 @@ def _scan_block(
 
 def _tally_block(
     block: sparse.csr_array, totals: np.ndarray, mask: np.ndarray
-) -> "dict[str, np.ndarray | sparse.csr_array]":
+) -> dict[str, np.ndarray | sparse.csr_array]:
     """Return the tallies of small and of large counts, and under each band's number its genes' molecules."""
     n_genes = block.shape[1]
     bands, band = np.unique(depth_band(np.maximum(totals, 1)), return_inverse=True)

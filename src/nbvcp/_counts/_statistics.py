@@ -20,11 +20,11 @@ class Histogram(NamedTuple):
     value: np.ndarray
     cells: np.ndarray
 
-    def where(self, kept: np.ndarray) -> "Histogram":
+    def where(self, kept: np.ndarray) -> Histogram:
         """Keep these entries."""
         return Histogram(self.group[kept], self.gene[kept], self.value[kept], self.cells[kept])
 
-    def of_genes(self, mask: np.ndarray) -> "Histogram":
+    def of_genes(self, mask: np.ndarray) -> Histogram:
         """Keep the genes in `mask`, numbered anew."""
         kept = self.where(mask[self.gene])
         new_number = np.cumsum(mask) - 1
@@ -65,7 +65,7 @@ class Statistics(NamedTuple):
 
         return self.counts.reduce(widened, self.remainder, *per_cell, enlarge=enlarge)
 
-    def with_remainder(self, totals: np.ndarray) -> "Statistics":
+    def with_remainder(self, totals: np.ndarray) -> Statistics:
         """Add one last gene that brings the cells up to `totals`, standing for all the genes that were dropped."""
         remainder = np.minimum(totals - self.totals, MAX_COUNT).astype(np.int32)
         if not remainder.any():

@@ -6,13 +6,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cache
 from threading import Lock
-from typing import TypeVar
 
 import numba
 from threadpoolctl import ThreadpoolController
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 _TASKS_PER_THREAD = 2  # one running and one waiting, so that no thread is idle while a result is used
 
@@ -22,7 +18,7 @@ _callers = 0  # inside `serial_blas`
 _thread_pools = cache(ThreadpoolController)  # finding the libraries takes longer than a small pass
 
 
-def in_threads(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
+def in_threads[Item, Result](work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
     """Map in order with few tasks in flight, which bounds memory and lets an error or Ctrl-C through at once."""
     if len(items) == 1:
         yield work(items[0])

@@ -30,17 +30,17 @@ class _Subsample(NamedTuple):
     centre: np.ndarray
 
     @classmethod
-    def of(cls, factors: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> "_Subsample":
+    def of(cls, factors: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> _Subsample:
         return cls._lowest(rng.random(len(rows)), factors, rows)
 
-    def joined(self, other: "_Subsample") -> "_Subsample":
+    def joined(self, other: _Subsample) -> _Subsample:
         keys = np.concatenate([self.keys, other.keys])
         factors = np.concatenate([self.factors, other.factors])
         rows = np.concatenate([self.rows, other.rows])
         return self._lowest(keys, factors, rows)
 
     @classmethod
-    def _lowest(cls, keys: np.ndarray, factors: np.ndarray, rows: np.ndarray) -> "_Subsample":
+    def _lowest(cls, keys: np.ndarray, factors: np.ndarray, rows: np.ndarray) -> _Subsample:
         kept = np.argsort(keys)[:TARGET_CELLS]
         return cls(keys[kept], factors[kept], rows[kept], factors[kept].mean(0))
 

@@ -17,7 +17,7 @@ _WITHIN_GROUP = 0.6  # of the distance between the two most distant groups
 def groups_of_batches(points: np.ndarray, batch: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Return each landmark's group. If no batches stand out from the others, they are all one group."""
     _, number = np.unique(batch, return_inverse=True)
-    n_batches = number.max() + 1
+    n_batches = int(number.max()) + 1
     number = rng.permutation(n_batches)[number]
     pool = rng.permutation(np.flatnonzero(number < _POOL_BATCHES))[:_POOL]
     neighbours = pool[nearest(points, points[pool], _NEIGHBOURS + 1).indices[:, 1:]]  # the first may be itself

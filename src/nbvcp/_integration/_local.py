@@ -24,7 +24,7 @@ _NEIGHBOURS = 20  # in other batches; fewer if those are small, so that they sta
 _LEAST_NEIGHBOURS = 3
 _LEAST_POPULATION = 1 / 25  # of a pool, which the neighbours should not exceed
 _OWN_NEIGHBOURS = 15  # in a landmark's own batch, for its mixing
-_ROUNDING = 1.0001  # the two ways of measuring a pair's distance round differently
+_SOFT_EDGE = 0.02  # of a limit on the distance: far above rounding, and about the gap between two neighbours
 
 # Weighing them.
 _SPACING_NEIGHBOURS = 5  # in its own batch, for the distance between like cells
@@ -98,10 +98,10 @@ class _Landmarks:
 
     def pulls(self, points: np.ndarray) -> np.ndarray:
         """Return the smoothed mean of the ways from each landmark to its partners."""
-        (mover, partner, squared_distance), mixing = self._mutual_pairs(points)
+        (mover, partner, squared_distance), mutuality, mixing = self._mutual_pairs(points)
         half_weight_at = (self._spacing[mover] + self._spacing[partner]) / 2 * _FARTHEST**2
         remoteness = np.minimum(squared_distance / (half_weight_at + 1e-12), 100)  # so that the power stays finite
-        weight = 1 / (1 + remoteness**_SHARPNESS)
+        weight = mutuality / (1 + remoteness**_SHARPNESS)
         # A type that only one batch holds is unmixed, but its partners of another type are not.
         smooth_mixing = self._graph @ (self._graph @ mixing)
         need = np.clip((_WELL_MIXED - smooth_mixing) / _FADING, _LEAST_PULL, 1)
@@ -115,8 +115,8 @@ class _Landmarks:
             support = self._graph @ support
         return ways / (support[:, None] + _UNSUPPORTED)
 
-    def _mutual_pairs(self, points: np.ndarray) -> tuple[_Pairs, np.ndarray]:
-        """Return the pairs that are within each other's reach, and each landmark's mixing."""
+    def _mutual_pairs(self, points: np.ndarray) -> tuple[_Pairs, np.ndarray, np.ndarray]:
+        """Return the pairs that are within each other's reach, how fully they are, and each landmark's mixing."""
         reach = np.empty(len(points), np.float32)
         mixing = np.empty(len(points))
 
@@ -124,7 +124,7 @@ class _Landmarks:
             rows = self._members[number]
             others = self._pool[self._batch[self._pool] != self._batch[rows[0]]]
             n_neighbours = np.clip(int(len(others) * _LEAST_POPULATION), _LEAST_NEIGHBOURS, _NEIGHBOURS)
-            found = nearest(points[rows], points[others], n_neighbours)
+            found = nearest(points[rows], points[others], n_neighbours + 1)  # the last only marks the reach
             reach[rows] = found.squared_distance[:, -1]
             expected = len(others) / (len(others) + len(rows) - 1)
             mixing[rows] = _foreign_share(found.squared_distance, self._own[number].squared_distance) / expected
@@ -133,16 +133,23 @@ class _Landmarks:
 
         by_batch = in_threads(search, list(range(len(self._members))))
         pairs = _Pairs(*(np.concatenate(column) for column in zip(*by_batch, strict=True)))
-        mutual = pairs.squared_distance <= _ROUNDING * reach[pairs.partner]
-        return _Pairs(*(column[mutual] for column in pairs)), mixing
+        mutuality = _within(pairs.squared_distance, np.minimum(reach[pairs.mover], reach[pairs.partner]))
+        mutual = mutuality > 0
+        return _Pairs(*(column[mutual] for column in pairs)), mutuality[mutual], mixing
 
 
 def _foreign_share(foreign: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Return the share of each row's nearest neighbours that are foreign, given both kinds' sorted distances."""
     k = min(foreign.shape[1], _OWN_NEIGHBOURS)
-    of_both = np.hstack([foreign[:, :k], own])
-    farthest = np.partition(of_both, k - 1, axis=1)[:, k - 1]
-    return (foreign[:, :k] <= farthest[:, None]).mean(1)
+    own = np.pad(own, [(0, 0), (0, k)], constant_values=np.inf)  # a tiny batch has too few
+    rivals = own[:, :k][:, ::-1]  # the nearest foreigner must beat the last own neighbour, and so on
+    return _within(foreign[:, :k], rivals).mean(1)
+
+
+def _within(squared_distance: np.ndarray, limit: np.ndarray) -> np.ndarray:
+    """Return 1 inside the limit and 0 beyond it. Its edge is soft, so that rounding cannot switch a neighbour off."""
+    room = 1 - squared_distance / (limit + 1e-12)
+    return np.clip(room / _SOFT_EDGE, 0, 1)
 
 
 def _smoothing_graph(own: Neighbours) -> sparse.csr_array:

@@ -33,7 +33,7 @@ class BatchMap(NamedTuple):
     moves: np.ndarray
 
     @classmethod
-    def empty(cls, n_factors: int) -> "BatchMap":
+    def empty(cls, n_factors: int) -> BatchMap:
         vectors = np.empty((0, n_factors), np.float32)
         numbers = np.empty(0, np.int32)
         flags = np.empty(0, bool)
@@ -46,7 +46,7 @@ class BatchMap(NamedTuple):
         space: Space,
         rng: np.random.Generator,
         earlier: np.ndarray | None = None,
-    ) -> tuple["BatchMap", np.ndarray]:
+    ) -> tuple[BatchMap, np.ndarray]:
         """Add new batches, given as rows of `factors`. Also return the rows of their landmarks, which `settled` needs.
 
         `earlier` holds these cells' corrected coordinates from a fit of more cell types, if there was one.
@@ -86,7 +86,7 @@ class BatchMap(NamedTuple):
         joined = BatchMap(*(np.concatenate(both) for both in zip(self, added, strict=True)))
         return joined, landmarks
 
-    def settled(self, points: np.ndarray, rng: np.random.Generator) -> "BatchMap":
+    def settled(self, points: np.ndarray, rng: np.random.Generator) -> BatchMap:
         """Find the moves of the landmarks that were last added, given their coordinates."""
         is_new = np.arange(len(self.batch)) >= len(self.batch) - len(points)
         points = np.concatenate([self.points[~is_new], points])

@@ -30,7 +30,7 @@ class Chebyshev:
         terms: Callable[[np.ndarray], Iterable[tuple[np.ndarray, np.ndarray]]],
         error: float,
         at_least: int = 0,
-    ) -> "Chebyshev":
+    ) -> Chebyshev:
         """Take the fewest nodes at which the summed error stays below `error`.
 
         `terms(nodes)` yields functions (genes × nodes) with the weight that each gene's has in the sum.
@@ -46,7 +46,7 @@ class Chebyshev:
         return grid
 
     @classmethod
-    def spanning(cls, x: np.ndarray) -> "Chebyshev":
+    def spanning(cls, x: np.ndarray) -> Chebyshev:
         """Cover these values of log capture, with enough nodes for a count's moments to 1e-6."""
         size = _LEAST_NODES + int(_NODES_PER_UNIT * np.ptp(x))
         return cls(x.min(), x.max() + _LEAST_WIDTH, size)

@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import expit, gammaln, logit
 from scipy.stats.distributions import rv_frozen
 
-from .._base._types import Array, ArrayT
+from .._base._types import Array
 
 _LOGIT_NORMAL_NODES = 15  # of the Gauss-Hermite rule; up to a scale of 3, moments are within 1%, against 9% with seven
 _LOCATION_STEPS = 10  # up to a scale of 3 they reach the mean within 0.1%, and five within 2%
@@ -71,7 +71,7 @@ class CountDistribution(NamedTuple):
         return counts
 
 
-def log_zero_probability(exposure: ArrayT, gate: Array, xp: ModuleType) -> ArrayT:
+def log_zero_probability[ArrayT: Array](exposure: ArrayT, gate: Array, xp: ModuleType) -> ArrayT:
     """Return log P(0), given `exposure` = r log(1 + θ). `xp` is NumPy or its JAX counterpart."""
     with np.errstate(divide="ignore"):
         return xp.log(gate + (1 - gate) * xp.exp(-exposure))

@@ -1,13 +1,13 @@
 """Each cell's capture given the genes, by Gauss-Hermite quadrature. Fitting, projecting and scoring all end here."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 from scipy.special import betaln, logit
 
-BetaPrior: TypeAlias = np.ndarray | tuple[float, float]  # its two shapes; an array may have a column for each group
+type BetaPrior = np.ndarray | tuple[float, float]  # its two shapes; an array may have a column for each group
 
 DIFFERENCE = 1e-3  # the step of finite differences in log or logit capture; the error goes with its square
 _NODES, _WEIGHTS = hermegauss(11)  # leave a mean within 0.02% from one molecule up; seven would leave 2%

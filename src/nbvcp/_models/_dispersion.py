@@ -43,7 +43,7 @@ class Bands(NamedTuple):
     size: np.ndarray  # the cells' mean size factor
     molecules: np.ndarray
 
-    def of_genes(self, genes: np.ndarray) -> "Bands":
+    def of_genes(self, genes: np.ndarray) -> Bands:
         def narrowed(table: np.ndarray) -> np.ndarray:
             is_shared = table.shape[1] == 1
             return table if is_shared else table[:, genes]

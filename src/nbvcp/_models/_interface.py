@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, cast
 from zlib import crc32
 
 import numpy as np
@@ -23,7 +23,6 @@ if TYPE_CHECKING:
 
     from .._svi._optimiser import Optimiser
 
-Result = TypeVar("Result")
 
 _CELLS_IN_CACHE = 32  # whose counts' distributions fit into the processor's cache
 
@@ -44,7 +43,7 @@ class Labels(NamedTuple):
             raise ValueError(f"The fit has no {what} named {unknown}; it has {list(names)}.")
         return np.array([position[name] for name in self.names], dtype=np.int64)[self.codes]
 
-    def of(self, cells: np.ndarray) -> "Labels":
+    def of(self, cells: np.ndarray) -> Labels:
         """Keep these cells, and the names that they bear."""
         used, codes = np.unique(self.codes[cells], return_inverse=True)
         return Labels(codes, [self.names[k] for k in used])
@@ -62,7 +61,7 @@ class Problem(NamedTuple):
 
     statistics: Statistics
     totals: np.ndarray  # the cells' depths, which include genes that have since been dropped
-    real: np.ndarray  # the cells above the depth floor
+    above_floor: np.ndarray  # marks the cells that are not near-empty barcodes
     labels: Labels  # from the column that `plan.label_columns` name; otherwise all alike
     plan: Plan
     history: History
@@ -70,7 +69,7 @@ class Problem(NamedTuple):
     hints: Hints
 
     @property
-    def optimiser(self) -> "Optimiser":
+    def optimiser(self) -> Optimiser:
         """The history of a model that is fitted by SVI."""
         return cast("Optimiser", self.history)
 
@@ -79,7 +78,7 @@ class Marginal(NamedTuple):
     """The posterior of one parameter of a gene, a cell or neither, for plotting."""
 
     parameter: str
-    posteriors: dict[str, "rv_frozen"]  # by group
+    posteriors: dict[str, rv_frozen]  # by group
     prior: Callable[[np.ndarray], np.ndarray] | None
     gene: int | None = None
     cell: int | None = None
@@ -211,7 +210,7 @@ class Fit(Record, ABC):
         """Return each parameter's values, with its axes. Those other than "cell" and "gene" come with labels."""
         return {"r": (self.r, {"gene": None}), "capture": (self.capture, {"cell": None})}
 
-    def prior_of_capture(self) -> "rv_frozen | None":
+    def prior_of_capture(self) -> rv_frozen | None:
         """Return the prior on each cell's capture, at the stored scale, if there is one."""
         return None
 
@@ -251,7 +250,7 @@ class Fit(Record, ABC):
         genes = np.arange(len(self.r))
         return self.distribution(cells[:, None], genes)
 
-    def capture_posterior(self) -> "rv_frozen":
+    def capture_posterior(self) -> rv_frozen:
         return stats.beta(*self._capture_shapes())
 
     def _capture_shapes(self) -> tuple[np.ndarray, np.ndarray]:
@@ -283,7 +282,7 @@ class Fit(Record, ABC):
             hashed[str(position)] = other
         return _checksum(hashed) % 2**31
 
-    def by_block(self, function: Callable[..., Result]) -> tuple[Callable[..., Result], Columns]:
+    def by_block[Result](self, function: Callable[..., Result]) -> tuple[Callable[..., Result], Columns]:
         """Prepare `function(block, fit, ...)` for a pass, in which the genes travel once and the cells by block."""
         without_cells = self.subset(cells=slice(0))
         return partial(_with_cells, function, without_cells), self.columns("obs")
@@ -298,7 +297,7 @@ def _checksum(value: Any) -> int:
     return crc32(array.tobytes())
 
 
-def _with_cells(
+def _with_cells[Result](
     function: Callable[..., Result], fit: Fit, block: sparse.csr_array, cells: Columns, *per_cell: np.ndarray
 ) -> Result:
     return function(block, fit.changed(**cells.named), *per_cell)

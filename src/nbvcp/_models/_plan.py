@@ -29,7 +29,7 @@ class Plan:
     svi: SVIOptions = field(default_factory=SVIOptions)
 
     @classmethod
-    def of(cls, **arguments: Any) -> "Plan":
+    def of(cls, **arguments: Any) -> Plan:
         """Take a user's arguments, in which `None` asks for the default."""
         return cls(**{name: value for name, value in arguments.items() if value is not None})
 
@@ -104,7 +104,7 @@ class Plan:
         return vars(self) | {"priors": priors, "svi": svi}
 
     @classmethod
-    def from_params(cls, params: dict[str, Any]) -> "Plan":
+    def from_params(cls, params: dict[str, Any]) -> Plan:
         """Recover the choice of model from a stored fit, without its options."""
         choices = cls.__dataclass_fields__.keys() - {"priors", "svi"}
         # Files turn lists into arrays, and Python's numbers into NumPy's.

@@ -7,7 +7,7 @@ The first line is learnt from all cells (empirical Bayes), so a cell with few sp
 The slope comes out near 1 where cells differ only in capture, and near 0 where they differ only in size.
 """
 
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import optimize, special, stats
@@ -15,8 +15,6 @@ from scipy import optimize, special, stats
 from .._base import _messages as messages
 from .._counts import Statistics, scan
 from ._interface import Fit
-
-AnyFit = TypeVar("AnyFit", bound=Fit)
 
 _MOST_CELLS = 20_000  # to learn three numbers from
 _SPREADS = np.geomspace(0.003, 3, 60)  # the coefficients of variation that capture may have around its trend
@@ -44,7 +42,7 @@ class SpikeIns(NamedTuple):
         log_depth = np.zeros(len(seen)) if in_depth else np.log1p(totals)
         return cls(seen, added, log_depth)
 
-    def of(self, cells: np.ndarray) -> "SpikeIns":
+    def of(self, cells: np.ndarray) -> SpikeIns:
         return SpikeIns(self.seen[cells], self.added[cells], self.log_depth[cells])
 
     def mean_capture(self, cells: np.ndarray) -> float:
@@ -82,7 +80,9 @@ def checked_capture(seen: float, present: float, argument: str) -> float:
     return float(seen / present)
 
 
-def placed_with_spike_ins(fit: AnyFit, statistics: Statistics, amounts: np.ndarray, totals: np.ndarray) -> AnyFit:
+def placed_with_spike_ins[AnyFit: Fit](
+    fit: AnyFit, statistics: Statistics, amounts: np.ndarray, totals: np.ndarray
+) -> AnyFit:
     """Measure the capture of cells that have been placed under a fit with spike-ins, if they have some too."""
     spikes = SpikeIns.scanned(statistics, amounts, totals)
     above_floor = totals >= min(fit.depth_floor, np.median(totals))  # of a shallow query, the deeper half counts
@@ -96,7 +96,7 @@ def placed_with_spike_ins(fit: AnyFit, statistics: Statistics, amounts: np.ndarr
     return with_spike_ins(fit, spikes, totals, above_floor)
 
 
-def with_spike_ins(fit: AnyFit, spikes: SpikeIns, totals: np.ndarray, above_floor: np.ndarray) -> AnyFit:
+def with_spike_ins[AnyFit: Fit](fit: AnyFit, spikes: SpikeIns, totals: np.ndarray, above_floor: np.ndarray) -> AnyFit:
     """Give the cells their measured capture and content. New cells share the fit's trend, unless they refute it."""
     spiked = np.flatnonzero(above_floor & (spikes.added > 0))
     subsample = spikes.of(np.random.default_rng(0).permutation(spiked)[:_MOST_CELLS])

@@ -89,7 +89,7 @@ class Depth(Record):
             return bool(np.percentile(kept, _FULLEST_PERCENTILE) < _MOST_KEPT)
         return True
 
-    def with_dropped(self, record: "Depth", at_hand: np.ndarray) -> Self:
+    def with_dropped(self, record: Depth, at_hand: np.ndarray) -> Self:
         """Add the genes that were dropped since an earlier record, whose other genes have the totals `at_hand`."""
         total = self.total + record.total - at_hand
         if record.gene_set == MIXED_GENES:

@@ -52,11 +52,12 @@ def review_reference(totals: np.ndarray, reference: float) -> str:
     """Warn of a reference that many cells fall far short of, and return what the log should say of it."""
     above_floor = totals[totals >= depth_floor(totals)]
     short = np.mean(above_floor * UNBIASED_RATIO < reference)
-    if short > NOTABLE_SHARE:
+    default = default_reference_depth(totals)
+    if short > NOTABLE_SHARE and default < reference:  # among a few cells, even the default can leave one short
         messages.warn(
             f"{short:.0%} of the cells have under half the reference depth of {reference:,.0f} UMIs, so their log "
-            f"counts come out too low and make false markers. `reference_depth={default_reference_depth(totals):.0f}` "
-            "would serve these cells; for a projection, give it to the reference's fit."
+            f"counts come out too low and make false markers. `reference_depth={default:.0f}` would serve these "
+            "cells; for a projection, give it to the reference's fit."
         )
     text = f"log counts at {reference:,.0f} UMIs"
     median = np.median(above_floor)

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable
 from functools import cache, partial
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,22 +17,17 @@ from numpyro.optim import Adam, _NumPyroOptim
 from .._base._options import SVIOptions
 from ._history import History
 from ._loading import TRACING
-from ._program import Inputs, InputsT, Params, Program, QuadratureELBO, at_means
+from ._program import Inputs, Params, Program, QuadratureELBO, at_means
 
 # Deals the cells into mini-batches once, and yields for each the fields of the inputs that it replaces.
-Epoch: TypeAlias = Callable[[], Iterable[dict[str, np.ndarray]]]
-StepState: TypeAlias = tuple[jax.Array, OptimizerState]  # a NumPyro optimiser's count of steps, and its memory
-Tree = TypeVar("Tree", Params, jax.Array)
+type Epoch = Callable[[], Iterable[dict[str, np.ndarray]]]
+type StepState = tuple[jax.Array, OptimizerState]  # a NumPyro optimiser's count of steps, and its memory
 
 # With so large an epsilon, Adam takes 0.7 of a small natural gradient, much as Newton would, and clips a large one.
 # Its memory is short, since there is no noise to average: the usual b1 and b2 double the number of steps.
 _ADAM = Adam(step_size=1.4, b1=0.1, b2=0.5, eps=2.0)
 _COMPILING = {"xla_backend_optimization_level": 1}  # runs as fast as the default level
-# This compiles sooner, and runs up to twice as long. Up to JAX 0.10, the last for Python 3.11, XLA also has an older
-# code generator that takes under half the time.
-_QUICK_COMPILING: dict[str, int] = {"xla_backend_optimization_level": 0}
-if jax.__version_info__ < (0, 11):
-    _QUICK_COMPILING["xla_cpu_use_fusion_emitters"] = False
+_QUICK_COMPILING = {"xla_backend_optimization_level": 0}  # compiles sooner, and runs up to twice as long
 _STEPS_TO_CONVERGE = 3  # one small gain may be luck
 _ROUNDING = 1e-13  # the relative error of a loss in float64
 # Steps are halved when one raises the loss, and grow back by these factors after each good step and each run.
@@ -57,7 +52,7 @@ class Optimiser(History):
         self.rng = np.random.default_rng(rng)  # only the textbook route draws from it
         self._step_scale = 1.0
 
-    def run(
+    def run[InputsT: Inputs](
         self,
         program: Program[InputsT],
         inputs: InputsT,
@@ -106,7 +101,7 @@ class Optimiser(History):
         self._step_scale = min(1.0, self._step_scale * by)
 
 
-def shortened(
+def shortened[Tree: (Params, jax.Array)](
     optimizer: _NumPyroOptim, gradient: Tree, params: Tree, state: StepState, scale: float
 ) -> tuple[Tree, StepState]:
     """Move `params` by a share of the optimiser's step, and return them with its new state."""

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from ._program import InputsT, Params
+from ._program import Inputs, Params
 
 _LEAST_WORK = 4096  # items × cost; a step on fewer is no faster
 _CHEAP_WORK = 2**16  # below this many items × cost, doubling the padding costs less than compiling again
@@ -22,7 +22,7 @@ class Axis(NamedTuple):
     others: tuple[str, ...]
 
 
-def padded(inputs: InputsT, *axes: Axis) -> InputsT:
+def padded[InputsT: Inputs](inputs: InputsT, *axes: Axis) -> InputsT:
     """Lengthen each axis. A field may hold several arrays; numbers and `None` stay as they are."""
     start = dict(inputs.start)
     for axis in axes:

@@ -1,7 +1,7 @@
 """What a model hands to the optimiser."""
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol, Self
 
 import jax
 from numpyro import handlers
@@ -11,7 +11,7 @@ from numpyro.primitives import Message
 from .._base._types import Array
 
 # The guide's parameters by name: NumPy arrays outside a compiled step, and JAX's inside.
-Params: TypeAlias = dict[str, Array]
+type Params = dict[str, Array]
 
 
 class Inputs(Protocol):
@@ -25,11 +25,10 @@ class Inputs(Protocol):
     def _replace(self) -> Callable[..., Self]: ...
 
 
-InputsT = TypeVar("InputsT", bound=Inputs)
-NumPyroFunction: TypeAlias = Callable[[InputsT], None]  # a model or a guide
+type NumPyroFunction[InputsT: Inputs] = Callable[[InputsT], None]  # a model or a guide
 
 
-class Program(NamedTuple, Generic[InputsT]):
+class Program[InputsT: Inputs](NamedTuple):
     """A model's mathematics."""
 
     model: NumPyroFunction[InputsT]

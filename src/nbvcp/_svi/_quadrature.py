@@ -19,7 +19,7 @@ from jax import Array
 from numpyro import handlers
 from numpyro.infer.util import log_density
 
-from ._program import InputsT, NumPyroFunction, at_means
+from ._program import Inputs, NumPyroFunction, at_means
 from ._special import digamma_minus_log, gammaln
 
 _WEIGHTS = np.array([1, 4, 1]) / 6
@@ -28,7 +28,9 @@ _SMALLEST = 1e-100
 _LARGEST = 1 - 1e-15
 
 
-def mean_field_elbo(model: NumPyroFunction[InputsT], guide: NumPyroFunction[InputsT], inputs: InputsT) -> Array:
+def mean_field_elbo[InputsT: Inputs](
+    model: NumPyroFunction[InputsT], guide: NumPyroFunction[InputsT], inputs: InputsT
+) -> Array:
     """Average log p - log q over every combination of the sites' three values."""
     trace = handlers.trace(at_means(guide)).get_trace(inputs)
     sites = {name: site["fn"] for name, site in trace.items() if site["type"] == "sample"}

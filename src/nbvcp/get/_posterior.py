@@ -32,7 +32,7 @@ def posterior(
     layer: str | None = None,
     rng: Seed = 0,
     key: str = "nbvcp",
-) -> "DataTree":
+) -> "DataTree":  # noqa: UP037  (xarray is optional, and `inspect.signature` evaluates a bare name)
     """Draw from the variational posterior, into the container that ArviZ uses. It needs the `arviz` extra.
 
     Parameters

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import ceil
-from typing import Any, Literal, TypedDict, TypeVar
+from typing import Any, Literal, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -17,8 +17,6 @@ from matplotlib.ticker import Locator, LogLocator, MaxNLocator, NullFormatter
 from scanpy import settings
 
 from .._models import Fit
-
-T = TypeVar("T")
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE = "#0072B2"
@@ -71,7 +69,7 @@ def panels(n: int, n_columns: int, size: tuple[float, float]) -> tuple[Figure, l
     return figure, [figure.add_subplot(n_rows, n_columns, i + 1) for i in range(n)]
 
 
-def finish(result: T, show: bool | None) -> T | None:
+def finish[T](result: T, show: bool | None) -> T | None:
     """Show the plot or return it, as Scanpy does."""
     if show is None:
         show = settings.autoshow

@@ -135,7 +135,7 @@ def project(
     records = []
     if isinstance(placed, Factors) and isinstance(fitted, Factors):
         found = transfer(placed, statistics.counts, fitted, known_labels)
-        _report_novel(found, placed.real_cells(), stored.key)
+        _report_novel(found, placed.cells_above_floor(), stored.key)
         records.append(found)
     renew_x = _should_renew_x(stored, depth)
     return finish(stored, placed, statistics.counts, depth, copy=copy, start=start, records=records, renew_x=renew_x)
@@ -210,7 +210,7 @@ def _reference_labels(reference: AnnData, column: str, fit: Fit) -> Labels:
     codes, names = read.group_labels(reference, column, "labels", _MOST_LABELS)
     known = [name for name in names if name != read.UNLABELLED]
     codes = pd.Index(known).get_indexer(names)[codes]
-    if np.count_nonzero(codes[fit.real_cells()] >= 0) < _LEAST_CELLS:
+    if np.count_nonzero(codes[fit.cells_above_floor()] >= 0) < _LEAST_CELLS:
         raise ValueError(f"`reference.obs[{column!r}]` labels fewer than {_LEAST_CELLS} cells.")
     return Labels(codes, known)
 

@@ -32,7 +32,7 @@ class Baseline(NamedTuple):
     extra_reads_of_reference: float = 0
 
     @classmethod
-    def of(cls, group: Sums, reference: Sums, genes: np.ndarray, *, composition: bool) -> "Baseline":
+    def of(cls, group: Sums, reference: Sums, genes: np.ndarray, *, composition: bool) -> Baseline:
         """Learn it from these genes. Without `composition`, shares are compared as they are."""
         genes = np.flatnonzero(genes & (group.u + reference.u > 0))
         if not len(genes):
@@ -70,7 +70,7 @@ class _Side(NamedTuple):
     own_fano: np.ndarray  # around this side's own share, whatever the model says
 
     @classmethod
-    def of(cls, sums: Sums, extra_reads: float) -> "_Side":
+    def of(cls, sums: Sums, extra_reads: float) -> _Side:
         own_fano = np.maximum(sums.squared_residuals / np.maximum(sums.u, 1), extra_reads)
         return cls(sums.u, sums.uu, sums.ux, float(sums.x[0]), float(sums.xx[0]), own_fano)
 

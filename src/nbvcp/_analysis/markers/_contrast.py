@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 # Given log fold changes and the genes that they are for, this returns the size of each test's z.
-Test = Callable[[np.ndarray, np.ndarray], np.ndarray]
+type Test = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _CRITICAL = 1.959964  # the z of a 95% interval
 _TOLERANCE = 0.03  # in z; the secant step that follows leaves far less
@@ -38,7 +38,7 @@ class _Bracket(NamedTuple):
         fallback = np.minimum((self.inside + self.outside) / 2, 2 * self.inside + 1)
         return np.where(self.holds(distance), distance, fallback)
 
-    def narrowed(self, distance: np.ndarray, accepted: np.ndarray) -> "_Bracket":
+    def narrowed(self, distance: np.ndarray, accepted: np.ndarray) -> _Bracket:
         return _Bracket(np.where(accepted, distance, self.inside), np.where(accepted, self.outside, distance))
 
 

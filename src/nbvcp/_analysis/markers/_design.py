@@ -98,7 +98,7 @@ class Design(NamedTuple):
             np.maximum.at(highest.reshape(-1), units[taking_part], covariate.values[taking_part])
         return CovariateRange(covariate.name, covariate.categorical, lowest, highest)
 
-    def restricted(self, comparisons: list[Comparison]) -> "Design":
+    def restricted(self, comparisons: list[Comparison]) -> Design:
         """Leave out the cells that none of these comparisons involves, so that they can change nothing.
 
         A sample's cells in the other strata stay, since they show its ambient RNA.

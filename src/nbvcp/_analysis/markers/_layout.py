@@ -23,7 +23,7 @@ class Layout(NamedTuple):
         """Where each block starts, and where the last one ends."""
         return np.union1d(np.arange(0, 2 * self.n_pairs + 1, 2), len(self.in_group))
 
-    def parts(self) -> list[tuple[slice, "Layout"]]:
+    def parts(self) -> list[tuple[slice, Layout]]:
         """Return the pairs and the unpaired pseudobulks, whichever there are, each as a layout of its own."""
         n_paired = 2 * self.n_pairs
         parts = []
@@ -33,7 +33,7 @@ class Layout(NamedTuple):
             parts.append(self._part(slice(n_paired, None), n_pairs=0))
         return parts
 
-    def _part(self, rows: slice, n_pairs: int) -> tuple[slice, "Layout"]:
+    def _part(self, rows: slice, n_pairs: int) -> tuple[slice, Layout]:
         return rows, Layout(self.in_group[rows], n_pairs, self.covariates[rows])
 
     def basis(self) -> np.ndarray:

@@ -23,14 +23,14 @@ class Suspects(NamedTuple):
     u: np.ndarray  # the count
     x: np.ndarray  # the total of its cell
 
-    def of_rows(self, rows: np.ndarray | slice) -> "Suspects":
+    def of_rows(self, rows: np.ndarray | slice) -> Suspects:
         return Suspects(*(column[rows] for column in self))
 
-    def by_unit(self) -> "Suspects":
+    def by_unit(self) -> Suspects:
         """Order the rows by unit, and within each as `by_gene` does."""
         return self.of_rows(np.lexsort((-self.x, -self.u, self.gene, self.unit)))
 
-    def by_gene(self) -> "Suspects":
+    def by_gene(self) -> Suspects:
         """Order the rows by gene, with the largest count first."""
         return self.of_rows(np.lexsort((-self.x, -self.u, self.gene)))
 
@@ -38,7 +38,7 @@ class Suspects(NamedTuple):
         """Mark each gene's first row, in a table that is ordered by gene."""
         return np.diff(self.gene, prepend=-1) > 0
 
-    def leading(self) -> "Suspects":
+    def leading(self) -> Suspects:
         """Keep each gene's largest count, and its largest in another unit, which serve for any group's rest."""
         ordered = self.by_gene()
         is_largest = ordered.starts_gene()

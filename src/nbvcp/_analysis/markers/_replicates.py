@@ -36,7 +36,7 @@ class Replicates(NamedTuple):
     obstacle: str  # why there can be no test; empty if there can
 
     @classmethod
-    def of(cls, cells: np.ndarray, covariates: Sequence[CovariateRange], usable: np.ndarray) -> "Replicates":
+    def of(cls, cells: np.ndarray, covariates: Sequence[CovariateRange], usable: np.ndarray) -> Replicates:
         """Arrange the `usable` pseudobulks."""
         rows, layout = _paired_up(usable.reshape(2, -1))
         obstacle = _too_few(layout) or _unusable_values(covariates, rows)
@@ -46,7 +46,7 @@ class Replicates(NamedTuple):
             obstacle = _nothing_left_to_test(layout, covariates, rows)
         return cls(cells, covariates, rows, layout, obstacle)
 
-    def without(self, rows: np.ndarray) -> "Replicates":
+    def without(self, rows: np.ndarray) -> Replicates:
         """Leave these pseudobulks out, unless there can be no test without them."""
         if not len(rows):
             return self

@@ -50,24 +50,24 @@ class Sums(NamedTuple):
         median = np.quantile(fano, 0.5, weights=molecules[rare], method="inverted_cdf")
         return max(1.0, float(median))
 
-    def of_genes(self, genes: np.ndarray) -> "Sums":
+    def of_genes(self, genes: np.ndarray) -> Sums:
         return self._replace(
             u=self.u[..., genes], uu=self.uu[..., genes], ux=self.ux[..., genes], detected=self.detected[..., genes]
         )
 
-    def of_rows(self, rows: np.ndarray | list[int] | int) -> "Sums":
+    def of_rows(self, rows: np.ndarray | list[int] | int) -> Sums:
         return self._map(lambda values: values[rows])
 
-    def pooled(self, rows: np.ndarray) -> "Sums":
+    def pooled(self, rows: np.ndarray) -> Sums:
         """Add up the rows that a mask marks."""
         return self._map(lambda values: values.sum(0, where=rows[:, None]))
 
-    def minus(self, other: "Sums") -> "Sums":
+    def minus(self, other: Sums) -> Sums:
         return self._map(np.subtract, other)
 
-    def above(self, other: "Sums") -> "Sums":
+    def above(self, other: Sums) -> Sums:
         """Return these rows, and then the other's. Sums without rows count as one."""
         return self._map(lambda upper, lower: np.vstack([upper, lower]), other)
 
-    def _map(self, function: Callable[..., np.ndarray], *others: "Sums") -> "Sums":
-        return Sums(*map(function, self, *others))
+    def _map(self, function: Callable[..., np.ndarray], *others: Sums) -> Sums:
+        return Sums(*map(function, self, *others, strict=True))

@@ -41,7 +41,7 @@ class Labelled(Transfer):
 
 def transfer(query: Factors, counts: Counts, reference: Factors, labels: Labels | None) -> Transfer:
     """Score the query's cells and, given the reference's `labels` with -1 for none, label them."""
-    usable = reference.real_cells()
+    usable = reference.cells_above_floor()
     if np.count_nonzero(usable) < 2:  # a slice so small has no spacing to judge by
         return Transfer(novelty=np.full(len(query.coordinates), np.nan))
     rng = np.random.default_rng(0)

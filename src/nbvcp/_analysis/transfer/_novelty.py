@@ -38,7 +38,7 @@ class Novelty:
         self, query: Factors, counts: Counts, reference_families: np.ndarray, rng: np.random.Generator
     ) -> None:
         self._query = query
-        rows = np.sort(rng.permutation(np.flatnonzero(query.real_cells()))[:_SUBSAMPLE])
+        rows = np.sort(rng.permutation(np.flatnonzero(query.cells_above_floor()))[:_SUBSAMPLE])
         self._subsample = query.subset(rows)
         self._companions = Index(self._subsample.coordinates, rng)
         n_pools = min(math.ceil(len(rows) / _POOL_CELLS), _MOST_POOLS)

@@ -31,7 +31,7 @@ class Embedding(NamedTuple):
     axes: np.ndarray  # genes × factors
 
     @classmethod
-    def of(cls, factors: np.ndarray, coefficients: np.ndarray, signal: np.ndarray, seed: int) -> "Embedding":
+    def of(cls, factors: np.ndarray, coefficients: np.ndarray, signal: np.ndarray, seed: int) -> Embedding:
         """Build the map from a subsample of cells."""
         logged = log_rates(factors, coefficients, _LOG_GAIN)
         _flatten(logged, np.empty_like(logged))
@@ -65,7 +65,7 @@ class Embedding(NamedTuple):
         points /= divisor[:, None]
         return points, np.sqrt(error) / divisor
 
-    def reordered(self, order: np.ndarray) -> "Embedding":
+    def reordered(self, order: np.ndarray) -> Embedding:
         return Embedding(self.coefficients[:, np.append(0, order + 1)], self.centre, self.axes[:, order])
 
 

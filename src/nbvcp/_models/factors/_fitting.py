@@ -39,7 +39,7 @@ def fit_genes(problem: Problem, size: np.ndarray) -> Genes:
     rng = problem.rng
     allowed = mask if problem.hints.allowed_genes is None else mask & problem.hints.allowed_genes
     rate = np.where(allowed, statistics.histogram.gene_sums(len(mask)) / size.sum(), 0)
-    chosen = select(statistics.counts, size, problem.real, rate, _SUBSAMPLE, rng)
+    chosen = select(statistics.counts, size, problem.above_floor, rate, _SUBSAMPLE, rng)
     in_embedding = chosen.in_embedding[mask]
     mean = chosen.mean[mask]
     n_factors = _affordable(problem.plan.n_factors or 1, len(chosen.rows), int(in_embedding.sum()))
@@ -51,7 +51,7 @@ def fit_genes(problem: Problem, size: np.ndarray) -> Genes:
     state = fit_subsample(of_embedding, log_size, scores, problem.history, rng)
 
     # A gene that was never seen keeps no loadings, and the rate and the uncertainty of a fraction of a molecule.
-    w = flat_genes(np.zeros(len(mean)), np.log(size[problem.real]), n_factors)
+    w = flat_genes(np.zeros(len(mean)), np.log(size[problem.above_floor]), n_factors)
     w.var[:, 0] = 1
     w.mean[in_embedding], w.var[in_embedding] = state.w
     others = (mean > 0) & ~in_embedding

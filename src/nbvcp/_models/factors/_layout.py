@@ -21,11 +21,11 @@ class Cells(NamedTuple):
 
     z: Gaussian
     batch: np.ndarray
-    real: np.ndarray  # those that are not near-empty barcodes, which have no say in any map
+    above_floor: np.ndarray  # those that are not near-empty barcodes, which have no say in any map
 
     def by_batch(self, n_batches: int) -> list[np.ndarray]:
         """Return the rows of each batch's cells that have a say."""
-        return members_of(np.where(self.real, self.batch, -1), n_batches)
+        return members_of(np.where(self.above_floor, self.batch, -1), n_batches)
 
 
 class Layout(NamedTuple):
@@ -39,7 +39,7 @@ class Layout(NamedTuple):
     @classmethod
     def of(
         cls, cells: Cells, state: State, subsample: np.ndarray, earlier: np.ndarray | None, rng: np.random.Generator
-    ) -> "Layout":
+    ) -> Layout:
         """Match the batches, and find the axes in the `subsample` of the cells."""
         typical_share = resolved_share(state.z).mean(0)
         weights = (state.signal + np.float32(1e-12)) ** _WEIGHT_POWER
@@ -52,7 +52,7 @@ class Layout(NamedTuple):
         embedding = Embedding.of(shifted, state.w.mean, state.signal, int(rng.integers(2**32)))
         return cls(typical_share, weights, embedding, batch_map)._settled(cells, landmarks, rng)
 
-    def with_new_batches(self, cells: Cells, n_batches: int, rng: np.random.Generator) -> "Layout":
+    def with_new_batches(self, cells: Cells, n_batches: int, rng: np.random.Generator) -> Layout:
         """Align the batches that the map lacks with those that it has, which stay where they are."""
         members = cells.by_batch(n_batches)[len(self.batch_map.family) :]
         factors = unshrunk(cells.z, self.typical_share).mean
@@ -62,7 +62,7 @@ class Layout(NamedTuple):
 
     def holds(self, cells: Cells, rng: np.random.Generator) -> bool:
         """Tell whether these cells look like the fitted ones as they are."""
-        rows = rng.permutation(np.flatnonzero(cells.real))[:_CELLS_JUDGED]
+        rows = rng.permutation(np.flatnonzero(cells.above_floor))[:_CELLS_JUDGED]
         if not len(rows):
             return True
         return self.batch_map.holds(unshrunk(cells.z.at(rows), self.typical_share).mean, self.weights)
@@ -78,7 +78,7 @@ class Layout(NamedTuple):
         z.mean[:] += shift
         return self.embedding.coordinates(z)
 
-    def reordered(self, order: np.ndarray) -> "Layout":
+    def reordered(self, order: np.ndarray) -> Layout:
         """Put the factors into another order."""
         return Layout(
             self.typical_share[order],
@@ -93,10 +93,10 @@ class Layout(NamedTuple):
         return {"embedding": of_factors | self.embedding._asdict(), "batch_map": self.batch_map._asdict()}
 
     @classmethod
-    def read(cls, embedding: dict[str, np.ndarray], batch_map: dict[str, np.ndarray]) -> "Layout":
+    def read(cls, embedding: dict[str, np.ndarray], batch_map: dict[str, np.ndarray]) -> Layout:
         axes = Embedding(*(embedding[name] for name in Embedding._fields))
         return cls(embedding["typical_share"], embedding["weights"], axes, BatchMap(**batch_map))
 
-    def _settled(self, cells: Cells, landmarks: np.ndarray, rng: np.random.Generator) -> "Layout":
+    def _settled(self, cells: Cells, landmarks: np.ndarray, rng: np.random.Generator) -> Layout:
         points, _ = self.uncorrected(cells.z.at(landmarks), self.batch_map.shift[cells.batch[landmarks]])
         return self._replace(batch_map=self.batch_map.settled(points, rng))

@@ -74,7 +74,7 @@ class Factors(Fit):
         """Each gene's intercept, and then its loadings."""
         return np.column_stack([self.intercept, self.loadings])
 
-    def real_cells(self) -> np.ndarray:
+    def cells_above_floor(self) -> np.ndarray:
         """Tell which cells are not near-empty barcodes. If all are shallow, the deeper half counts."""
         totals = np.round(self.relative_capture * self.mean_total)
         return totals >= min(self.depth_floor, np.median(totals) if len(totals) else 0)
@@ -95,7 +95,7 @@ class Factors(Fit):
     @classmethod
     def fit(cls, problem: Problem) -> Self:
         mask = problem.statistics.mask
-        mean_total = float(problem.totals[problem.real].mean() + _PSEUDO_COUNT)
+        mean_total = float(problem.totals[problem.above_floor].mean() + _PSEUDO_COUNT)
         genes = fit_genes(problem, (problem.totals + _PSEUDO_COUNT) / mean_total)
         if not genes.n_above_noise:
             messages.warn(
@@ -123,12 +123,12 @@ class Factors(Fit):
         fit = fit._with_factors(problem.statistics, problem.totals, problem.history.on_step)
 
         names = problem.labels.names
-        cells = Cells(fit.z, problem.labels.codes, problem.real)
+        cells = Cells(fit.z, problem.labels.codes, problem.above_floor)
         layout = Layout.of(cells, genes.state, genes.subsample, problem.hints.parent_coordinates, problem.rng)
         for remark in remarks(layout.batch_map, names):
             messages.warn(remark)
         fit = fit._laid_out(layout, cells, names if problem.plan.label_columns else None)
-        return fit._by_strength(problem.real)
+        return fit._by_strength(problem.above_floor)
 
     def place(self, statistics: Statistics, totals: np.ndarray, labels: Labels) -> Self:
         self._check_embedding_genes()
@@ -136,7 +136,7 @@ class Factors(Fit):
         layout = self.layout
         rng = np.random.default_rng(0)
         known = [_REFERENCE] if self.batches is None else list(self.batches)
-        cells = Cells(fit.z, labels.codes, fit.real_cells())
+        cells = Cells(fit.z, labels.codes, fit.cells_above_floor())
         if self.batches is None and labels.names == [""] and layout.holds(cells, rng):
             return fit._laid_out(layout, cells, None)
 
@@ -179,8 +179,8 @@ class Factors(Fit):
             **layout.stored(),
         )
 
-    def _by_strength(self, real: np.ndarray) -> Self:
-        strength = self.coordinates.var(0, dtype=float, where=real[:, None])
+    def _by_strength(self, above_floor: np.ndarray) -> Self:
+        strength = self.coordinates.var(0, dtype=float, where=above_floor[:, None])
         order = np.argsort(-strength, kind="stable")
         by_factor = "coordinates", "factors", "factors_sd", "loadings", "loadings_sd", "anchors"
         reordered = {name: getattr(self, name).take(order, axis=1) for name in by_factor}

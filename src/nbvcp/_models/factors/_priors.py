@@ -18,7 +18,7 @@ class LoadingPrior(NamedTuple):
     factor_scale: np.ndarray
 
     @classmethod
-    def first(cls, n_genes: int, n_factors: int) -> "LoadingPrior":
+    def first(cls, n_genes: int, n_factors: int) -> LoadingPrior:
         return cls(np.ones(n_genes), np.full(n_factors, _FIRST_SD**2))
 
     @property
@@ -27,12 +27,12 @@ class LoadingPrior(NamedTuple):
         of_loadings = np.sqrt(np.outer(self.gene_scale, self.factor_scale))
         return np.insert(of_loadings, 0, _INTERCEPT_SD, axis=1).astype(np.float32)
 
-    def updated(self, w: Gaussian) -> "LoadingPrior":
+    def updated(self, w: Gaussian) -> LoadingPrior:
         """Estimate the factors' scales, and then the genes'."""
         factor_scale = (_squares(w) / self.gene_scale[:, None]).mean(0)
         return self._replace(factor_scale=factor_scale).with_genes_of(w)
 
-    def with_genes_of(self, w: Gaussian) -> "LoadingPrior":
+    def with_genes_of(self, w: Gaussian) -> LoadingPrior:
         """Estimate the genes' scales alone."""
         evidence = (_squares(w) / self.factor_scale).sum(1)
         return self._replace(gene_scale=(_GENE_FREEDOM + evidence) / (_GENE_FREEDOM + len(self.factor_scale)))

@@ -23,7 +23,7 @@ _MOLECULES = 3
 
 
 class Selection(NamedTuple):
-    """The subsample of cells, the embedding's genes, and each gene's mean count in the real cells."""
+    """The subsample of cells, the embedding's genes, and each gene's mean count in the cells above the floor."""
 
     rows: np.ndarray
     in_embedding: np.ndarray
@@ -31,20 +31,25 @@ class Selection(NamedTuple):
 
 
 def select(
-    counts: Counts, size: np.ndarray, real: np.ndarray, share: np.ndarray, most_cells: int, rng: np.random.Generator
+    counts: Counts,
+    size: np.ndarray,
+    above_floor: np.ndarray,
+    share: np.ndarray,
+    most_cells: int,
+    rng: np.random.Generator,
 ) -> Selection:
     """Choose them. `share` is each gene's count at a size of 1, and is 0 for features that may not be chosen."""
-    n_cells = int(real.sum())
+    n_cells = int(above_floor.sum())
     share = share.astype(np.float32)
     size = size.astype(np.float32)
-    table = counts.reduce(partial(_gene_sums, share=share, limit=n_cells), size, real).sums["genes"]
-    in_embedding = _best_genes(table, size[real], share)
-    rows = np.flatnonzero(real)
+    table = counts.reduce(partial(_gene_sums, share=share, limit=n_cells), size, above_floor).sums["genes"]
+    in_embedding = _best_genes(table, size[above_floor], share)
+    rows = np.flatnonzero(above_floor)
     if n_cells > most_cells:
         # Half of the weight is even. For the rest each gene shares out one vote, by how surprising its counts are, so
         # a rare population gets as many votes as it has markers.
         vote = np.where(in_embedding, 1 / np.maximum(table[:, _SURPRISE], n_cells), 0).astype(np.float32)
-        votes = counts.reduce(partial(_votes, share=share, limit=n_cells, vote=vote), size).cells["votes"][real]
+        votes = counts.reduce(partial(_votes, share=share, limit=n_cells, vote=vote), size).cells["votes"][above_floor]
         weight = 1 / n_cells + votes / max(votes.sum(), 1e-9)
         arrival = rng.exponential(size=n_cells) / weight  # the first to arrive are a weighted draw without replacement
         rows = np.sort(rows[np.argsort(arrival)[:most_cells]])
@@ -70,10 +75,10 @@ def _best_genes(table: np.ndarray, size: np.ndarray, share: np.ndarray) -> np.nd
 
 
 def _gene_sums(
-    block: sparse.csr_array, size: np.ndarray, real: np.ndarray, *, share: np.ndarray, limit: int
+    block: sparse.csr_array, size: np.ndarray, above_floor: np.ndarray, *, share: np.ndarray, limit: int
 ) -> Summary:
     table = np.zeros((len(share), _MOLECULES + 1))
-    _add_residuals(block.data, block.indices, block.indptr, size, real, share, f32(limit), table)
+    _add_residuals(block.data, block.indices, block.indptr, size, above_floor, share, f32(limit), table)
     return Summary({}, {"genes": table})
 
 
@@ -94,13 +99,13 @@ def _add_residuals(
     genes: np.ndarray,
     indptr: np.ndarray,
     size: np.ndarray,
-    real: np.ndarray,
+    above_floor: np.ndarray,
     share: np.ndarray,
     limit: np.float32,
     table: np.ndarray,
 ) -> None:
     for cell in range(len(size)):
-        if not real[cell]:
+        if not above_floor[cell]:
             continue
         for entry in range(np.uint32(indptr[cell]), np.uint32(indptr[cell + 1])):
             gene = np.uint32(genes[entry])

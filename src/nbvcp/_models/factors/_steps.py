@@ -35,7 +35,7 @@ class Design(NamedTuple):
     moments: np.ndarray  # its variances, and then its squared means
 
     @classmethod
-    def of(cls, predictor: Predictor, regressors: Gaussian) -> "Design":
+    def of(cls, predictor: Predictor, regressors: Gaussian) -> Design:
         return cls(predictor, np.ascontiguousarray(regressors.mean), np.hstack([regressors.var, regressors.mean**2]))
 
 
@@ -47,7 +47,7 @@ class Curvature(NamedTuple):
     precision: np.ndarray  # what the prior and the other side's uncertainty add to it
 
 
-Direction = Callable[[np.ndarray, Curvature], np.ndarray]
+type Direction = Callable[[np.ndarray, Curvature], np.ndarray]
 
 
 def newton_steps(
@@ -87,7 +87,7 @@ class CellSteps(NamedTuple):
     vectors: np.ndarray
 
     @classmethod
-    def of(cls, w: Gaussian, anchors: np.ndarray) -> "CellSteps":
+    def of(cls, w: Gaussian, anchors: np.ndarray) -> CellSteps:
         design = Design.of(Predictor.of_genes(w), w.without_intercept())
         log_mean = log_rates(anchors, w.mean)
         curvature = np.empty_like(log_mean)
@@ -102,7 +102,7 @@ class CellSteps(NamedTuple):
         values = np.maximum(values, 1e-12)
         return cls(design, values / values.mean(1, keepdims=True), vectors)
 
-    def rough(self) -> "CellSteps":
+    def rough(self) -> CellSteps:
         """Return steps that give all of a cell's factors one variance, which saves a fifth of the work."""
         means = [part.mean(1) for part in np.hsplit(self.design.moments, 2)]
         return self._replace(design=self.design._replace(moments=np.column_stack(means)))
@@ -134,7 +134,7 @@ class GeneSteps(NamedTuple):
     products: np.ndarray  # anchors × flattened matrix: the mean outer product of the anchor's regressors
 
     @classmethod
-    def of(cls, z: Gaussian, log_size: np.ndarray, anchor: np.ndarray) -> "GeneSteps":
+    def of(cls, z: Gaussian, log_size: np.ndarray, anchor: np.ndarray) -> GeneSteps:
         design = Design.of(Predictor.of_cells(z, log_size), z.with_constant())
         firsts = np.flatnonzero(np.diff(anchor, prepend=-1))
         regressors = np.split(design.mean, firsts[1:])

@@ -3,16 +3,14 @@
 Terms come as tables of genes × nodes, each with a matrix of cells × genes that says how often a cell has them.
 """
 
-from typing import TypeAlias
-
 import numba
 import numpy as np
 from scipy import sparse
 
 from ..._math._chebyshev import Chebyshev
 
-Matrices: TypeAlias = dict[str, sparse.csr_array]
-Tables: TypeAlias = dict[str, np.ndarray]
+type Matrices = dict[str, sparse.csr_array]
+type Tables = dict[str, np.ndarray]
 
 # A window is so many points, this far apart. Its polynomial is good to 1e-8 for each molecule near its middle.
 _POINTS = 6

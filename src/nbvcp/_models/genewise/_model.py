@@ -15,11 +15,7 @@ from .._dispersion import Own, own_parameters
 from .._interface import Labels, Marginal, Problem
 from .._proportional import Proportional
 from ._cells import place_cells
-
-# The rows and columns of each gene's stored covariance.
-LOG_MEAN = 0
-LOGIT_P = 1
-LOGIT_GATE = 2
+from ._covariance import LOG_MEAN, LOGIT_GATE, LOGIT_P
 
 _MEASURED_LOGIT_VARIANCE = 0.1  # a gate's odds are then known within a factor of two
 
@@ -71,7 +67,7 @@ class Genewise(Proportional):
         )
         fit = fit.subset(genes=slice(len(problem.statistics.mask)))  # without the remainder
 
-        by_group = own_parameters(problem.statistics, problem.totals, cells.capture, problem.real)
+        by_group = own_parameters(problem.statistics, problem.totals, cells.capture, problem.above_floor)
         own = Own(*(table[:, 0] for table in by_group))
         if problem.plan.zero_inflated and not problem.plan.shared_p:  # then `r` is the gene's own, beside its gate
             own = own._replace(dispersion=1 / fit.r, dispersion_sd=fit.r_sd / fit.r**2)

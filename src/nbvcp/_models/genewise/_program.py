@@ -51,13 +51,13 @@ class GeneInputs(NamedTuple):
     pair_cells: Array
     nodes: Array  # in log capture
     cells_at: Array  # nodes
-    detected_at: "Array | None"  # nodes × genes
+    detected_at: Array | None  # nodes × genes
     molecules_at: Array  # nodes × genes
     constant: Array
     r_prior: Array
-    p_prior: "Array | None"  # Beta, for a shared p
+    p_prior: Array | None  # Beta, for a shared p
     pooling: Pooling | None  # for the genes' own
-    gate_prior: "Array | None"
+    gate_prior: Array | None
     start: Params
 
 
@@ -176,7 +176,7 @@ def natural_gradient(gradient: Params, params: Params, inputs: GeneInputs) -> Pa
     return {name: _BOOST * step for name, step in natural.items()}
 
 
-def _within_reach(step: jax.Array) -> jax.Array:
+def _within_reach(step: Array) -> Array:
     """Shorten each gene's step as a whole.
 
     Adam would clip each parameter apart. A long step of an uncertain gate would then drag along a well-known mean, and

@@ -9,7 +9,7 @@ from ..._base._fields import spread
 from ..._math._distribution import CountDistribution, logit_normal_moments
 from ..._svi._program import Params
 from .._plan import Plan
-from ._model import LOG_MEAN, LOGIT_GATE, LOGIT_P
+from ._covariance import LOG_MEAN, LOGIT_GATE, LOGIT_P
 from ._program import cholesky
 
 

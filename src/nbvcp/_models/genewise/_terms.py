@@ -18,11 +18,11 @@ class Terms(NamedTuple):
     """What a gene adds. Every cell is first charged log P(0), which a non-zero count then swaps for -r log(1 + θ)."""
 
     of_cell: Array
-    of_detection: "Array | None"  # None without gates, where the swap changes nothing
+    of_detection: Array | None  # None without gates, where the swap changes nothing
     of_molecule: Array
 
 
-def capture_terms(log_capture: Array, r: Array, odds: Array, gate: "Array | None", xp: ModuleType) -> Terms:
+def capture_terms(log_capture: Array, r: Array, odds: Array, gate: Array | None, xp: ModuleType) -> Terms:
     """Evaluate the terms with `xp`, which is NumPy or its JAX counterpart."""
     softplus = xp.log1p(xp.exp(log_capture) * odds)
     if gate is None:

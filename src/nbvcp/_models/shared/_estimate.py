@@ -21,7 +21,7 @@ class DepthClasses(NamedTuple):
     cells: np.ndarray
 
     @classmethod
-    def of(cls, group: np.ndarray, total: np.ndarray, cells: np.ndarray | None = None) -> "DepthClasses":
+    def of(cls, group: np.ndarray, total: np.ndarray, cells: np.ndarray | None = None) -> DepthClasses:
         """Collect cells, or fractions of cells, leaving out the empty ones."""
         n_groups = group.max() + 1
         keys, class_of_cell = np.unique(total * n_groups + group, return_inverse=True)
@@ -34,7 +34,7 @@ class DepthClasses(NamedTuple):
         """Sum over each group's cells."""
         return np.bincount(self.group, self.cells * values, n_groups)
 
-    def pooled(self, n_groups: int) -> "DepthClasses":
+    def pooled(self, n_groups: int) -> DepthClasses:
         """Return one class for each group, which is exact when capture is constant."""
         cells = self.sums(1, n_groups)
         mean_total = self.sums(self.total, n_groups) / np.maximum(cells, 1e-300)  # 0 in an empty group
@@ -50,11 +50,11 @@ class Pairs(NamedTuple):
     shape: tuple[int, int]  # of the table
 
     @classmethod
-    def of(cls, histogram: Histogram, shape: tuple[int, int]) -> "Pairs":
+    def of(cls, histogram: Histogram, shape: tuple[int, int]) -> Pairs:
         _, n_genes = shape
         return cls(histogram.group * n_genes + histogram.gene, histogram.value, histogram.cells, shape)
 
-    def above_one(self) -> "Pairs":
+    def above_one(self) -> Pairs:
         """Leave out the counts of 1, whose term in the log-likelihood is just log r."""
         kept = self.value > 1
         return Pairs(self.slot[kept], self.value[kept], self.cells[kept], self.shape)

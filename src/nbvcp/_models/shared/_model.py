@@ -49,14 +49,14 @@ class SharedP(Proportional):
         n_parameters = len(names) * problem.statistics.mask.sum()
         require_memory(_BYTES_PER_PARAMETER * n_parameters, "The fit", "Use fewer groups.")
         solution = fit_groups(problem.statistics.with_remainder(problem.totals), codes, len(names), problem)
-        weights = np.bincount(codes[problem.real], minlength=len(names)) / problem.real.sum()
+        weights = np.bincount(codes[problem.above_floor], minlength=len(names)) / problem.above_floor.sum()
         return cls._from(problem, solution, weights, problem.labels)
 
     @classmethod
     def _from(cls, problem: Problem, solution: Solution, weights: np.ndarray, labels: Labels) -> Self:
         """Complete the genes' posterior with the cells' capture, and with the genes' own dispersions."""
         group = labels.codes
-        above_floor = problem.real
+        above_floor = problem.above_floor
         group_sizes = np.bincount(group, above_floor)
         counted = above_floor | (group_sizes == 0)[group]  # a group of barcodes is described by those
         capture, cv = capture_from_totals(problem.totals, group, solution)
@@ -217,7 +217,7 @@ class Mixture(Groups):
         from ._inference import fit_mixture
 
         statistics = problem.statistics.with_remainder(problem.totals)
-        above_floor = problem.real
+        above_floor = problem.above_floor
         solution, membership = fit_mixture(statistics, problem)
         n_asked = membership.shape[1]
 

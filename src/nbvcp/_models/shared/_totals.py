@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..._base._types import Array, ArrayT
+from ..._base._types import Array
 from .._capture import BetaPrior, Posterior, first_guess, integrate
 
 
@@ -24,7 +24,7 @@ class Solution(NamedTuple):
         return np.nansum(self.r, 0)
 
 
-def saturation_term(total: Array, r_total: Array, theta: ArrayT, xp: ModuleType) -> ArrayT:
+def saturation_term[ArrayT: Array](total: Array, r_total: Array, theta: ArrayT, xp: ModuleType) -> ArrayT:
     """Return a cell's part of the log-likelihood, besides total · log θ. `xp` is NumPy or its JAX counterpart."""
     return -(total + r_total) * xp.log1p(theta)
 
