@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tissues import bias, cell_types, embed, mixing, neighbours, purity
 
 import nbvcp as nv
+from nbvcp._integration._groups import groups_of_batches
 from nbvcp._models.factors import _fitting
 
 
@@ -46,6 +47,31 @@ def test_an_effect_that_differs_between_types_mixes():
     assert mixing(embed(adata, n_factors=10)) < 0.1
     assert mixing(embed(adata, n_factors=10, batch_key="batch")) > 0.85
     assert purity(adata) > 0.99
+
+
+def test_samples_that_share_a_kit_mix_with_the_other_kit():
+    adata = study(sizes=(400, 300, 300))
+    kit = adata.obs["batch"].to_numpy()
+    bias(adata, kit * (1 + adata.obs["type"].to_numpy()), np.random.default_rng(1), sd=0.15)
+    adata.obs["sample"] = 4 * kit + np.arange(adata.n_obs) % 4
+    assert mixing(embed(adata, n_factors=10, batch_key="sample")) > 0.85
+    assert purity(adata) > 0.99
+
+
+@given(st.integers(0, 1000), st.integers(2, 40))
+def test_only_batches_with_a_common_bias_form_groups(seed, n_batches):
+    rng = np.random.default_rng(seed)
+    own = rng.normal(size=(2 * n_batches, 100))
+    assert groups_of_batches(own) is None
+    kit = np.arange(len(own)) % 2
+    groups = groups_of_batches(own + 3 * rng.normal(size=(2, 100))[kit])
+    np.testing.assert_array_equal(groups == groups[0], kit == 0)
+
+
+def test_one_pair_of_replicates_makes_no_groups():
+    shifts = np.random.default_rng(0).normal(size=(8, 30))
+    shifts[1] = shifts[0]
+    assert groups_of_batches(shifts) is None
 
 
 def test_batches_without_an_effect_are_hardly_moved():

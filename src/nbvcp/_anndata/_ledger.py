@@ -39,13 +39,13 @@ def read_entry(adata: AnnData, owner: str) -> Entry:
 
 
 def _refuse_shared_array(owner: str, marks: set[float]) -> None:
-    """Keep apart the owners "half/thin" and "half_thin", whose arrays have one name. Only the second has that `uns`."""
+    """Keep apart the owners "half/thin" and "half_thin", whose arrays have one name. Only the second has totals."""
     _, name = array_key(owner, "obs")
     key = name.removeprefix("_")
     if not key.endswith(_TOOL_SUFFIXES) or not marks:
         return
     is_tool = "/" in owner
-    written_by_tool = mark(("uns", key)) not in marks
+    written_by_tool = mark(("obs", f"{key}_total")) not in marks
     if is_tool != written_by_tool:
         raise ValueError(f"`obsm[{name!r}]` serves another result. Choose another `key_added`.")
 

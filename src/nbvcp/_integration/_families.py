@@ -8,7 +8,6 @@ from ._matching import MOVING_CELLS, TARGET_CELLS, Match, match
 from ._mixing import mixing
 
 LEAST_CELLS = 5  # in a batch, to be matched at all
-_PSEUDO_CELLS = 3  # a batch of a few cells cannot tell its bias from their biology, so it moves less
 _HALF_TRUSTED = 200  # cells, at which a batch's diversity counts half in choosing the order
 _FAMILIES_TRIED = 3  # the nearest ones, beside the first, so that the time is linear in batches
 _MIXED_BEFORE = 0.3  # batches that a parent's fit mixed this well are known to hold the same cells
@@ -82,9 +81,9 @@ class Families:
             same_genes = best is not None and matches[best].same_genes
             unmoved = Match(np.zeros_like(factors[0]), doubt=np.inf, one_population=False, same_genes=same_genes)
             return len(self._subsamples) - 1, unmoved
-        shift = matches[best].shift * len(rows) / (len(rows) + _PSEUDO_CELLS)
+        shift = matches[best].shift
         self._subsamples[best] = self._subsamples[best].joined(_Subsample.of(factors + shift, rows, self._rng))
-        return best, matches[best]._replace(shift=shift)
+        return best, matches[best]
 
     def _candidates(self, factors: np.ndarray) -> list[int]:
         if not self._subsamples:

@@ -12,19 +12,15 @@ from scipy import sparse
 
 from .._counts import in_threads
 from .._math._clusters import group_means, membership, seeded_clusters
-from .._math._neighbours import Neighbours, nearest, nearest_others
-from ._groups import groups_of_batches
+from .._math._neighbours import Neighbours, nearest, nearest_others, within
 
 _ROUNDS = 6
 _STRIDE = 0.65  # where both sides move, each goes a little over half of the way
 
 # Finding pairs.
 _POOL = 4000  # landmarks among which neighbours are sought, so that the time is linear in batches
-_NEIGHBOURS = 20  # in other batches; fewer if those are small, so that they stay within a cell type
-_LEAST_NEIGHBOURS = 3
-_LEAST_POPULATION = 1 / 25  # of a pool, which the neighbours should not exceed
+_NEIGHBOURS = 20  # in other batches
 _OWN_NEIGHBOURS = 15  # in a landmark's own batch, for its mixing
-_SOFT_EDGE = 0.02  # of a limit on the distance: far above rounding, and about the gap between two neighbours
 
 # Weighing them.
 _SPACING_NEIGHBOURS = 5  # in its own batch, for the distance between like cells
@@ -37,7 +33,6 @@ _UNSUPPORTED = 0.1  # the weight of not moving, against that of a landmark's pai
 
 # Smoothing the pulls.
 _GRAPH_NEIGHBOURS = 10  # in its own batch, or a tenth of a smaller batch
-_ONE_WAY = 0.3  # the weight in the graph of a neighbour that is not mutual, which may be of another type
 _SMOOTHING_STEPS = 3
 
 # Taking the biology out of them.
@@ -55,23 +50,7 @@ class _Pairs(NamedTuple):
 
 
 def local_moves(points: np.ndarray, batch: np.ndarray, free: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Return the move of each landmark of one family. Only the `free` ones move.
-
-    Samples of one kit find all their neighbours in one another, and none in another kit. So if the batches end up in
-    groups, those are then moved as batches in their turn.
-    """
-    moves = _moves_of_batches(points, batch, free, rng)
-    n_batches = len(np.unique(batch))
-    if n_batches == 2:
-        return moves
-    group = groups_of_batches(points + moves, batch, rng)
-    if 1 < len(np.unique(group)) < n_batches:
-        in_free_group = ~np.isin(group, group[~free])
-        moves += _moves_of_batches(points + moves, group, in_free_group, rng)
-    return moves
-
-
-def _moves_of_batches(points: np.ndarray, batch: np.ndarray, free: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return the move of each landmark of one family. Only the `free` ones move."""
     order = np.argsort(batch, kind="stable")
     landmarks = _Landmarks(points[order], batch[order], rng)
     biology = _BiologyFilter(points[order], batch[order], rng)
@@ -123,8 +102,7 @@ class _Landmarks:
         def search(number: int) -> _Pairs:
             rows = self._members[number]
             others = self._pool[self._batch[self._pool] != self._batch[rows[0]]]
-            n_neighbours = np.clip(int(len(others) * _LEAST_POPULATION), _LEAST_NEIGHBOURS, _NEIGHBOURS)
-            found = nearest(points[rows], points[others], n_neighbours + 1)  # the last only marks the reach
+            found = nearest(points[rows], points[others], _NEIGHBOURS + 1)  # the last only marks the reach
             reach[rows] = found.squared_distance[:, -1]
             expected = len(others) / (len(others) + len(rows) - 1)
             mixing[rows] = _foreign_share(found.squared_distance, self._own[number].squared_distance) / expected
@@ -133,7 +111,7 @@ class _Landmarks:
 
         by_batch = in_threads(search, list(range(len(self._members))))
         pairs = _Pairs(*(np.concatenate(column) for column in zip(*by_batch, strict=True)))
-        mutuality = _within(pairs.squared_distance, np.minimum(reach[pairs.mover], reach[pairs.partner]))
+        mutuality = within(pairs.squared_distance, np.minimum(reach[pairs.mover], reach[pairs.partner]))
         mutual = mutuality > 0
         return _Pairs(*(column[mutual] for column in pairs)), mutuality[mutual], mixing
 
@@ -143,13 +121,7 @@ def _foreign_share(foreign: np.ndarray, own: np.ndarray) -> np.ndarray:
     k = min(foreign.shape[1], _OWN_NEIGHBOURS)
     own = np.pad(own, [(0, 0), (0, k)], constant_values=np.inf)  # a tiny batch has too few
     rivals = own[:, :k][:, ::-1]  # the nearest foreigner must beat the last own neighbour, and so on
-    return _within(foreign[:, :k], rivals).mean(1)
-
-
-def _within(squared_distance: np.ndarray, limit: np.ndarray) -> np.ndarray:
-    """Return 1 inside the limit and 0 beyond it. Its edge is soft, so that rounding cannot switch a neighbour off."""
-    room = 1 - squared_distance / (limit + 1e-12)
-    return np.clip(room / _SOFT_EDGE, 0, 1)
+    return within(foreign[:, :k], rivals).mean(1)
 
 
 def _smoothing_graph(own: Neighbours) -> sparse.csr_array:
@@ -159,7 +131,7 @@ def _smoothing_graph(own: Neighbours) -> sparse.csr_array:
     indptr = np.arange(n + 1) * indices.shape[1]
     links = sparse.csr_array((np.ones(indices.size, np.float32), indices.ravel(), indptr), shape=(n, n))
     mutual = links.minimum(links.T)
-    weights = mutual + links * np.float32(_ONE_WAY) + sparse.eye_array(n, dtype=np.float32)
+    weights = links + mutual + sparse.eye_array(n, dtype=np.float32)  # a one-way neighbour may be of another type
     return sparse.diags_array(1 / weights.sum(1)) @ weights
 
 
@@ -189,5 +161,5 @@ def _scatter_within_batches(points: np.ndarray, batch: np.ndarray) -> np.ndarray
     by_batch = membership(batch)
     # One imaginary cell at the centre keeps a batch's only cell from being explained away.
     batch_means = by_batch @ centred / (by_batch.sum(1)[:, None] + 1)
-    within = centred - batch_means[batch]
-    return within.T @ within
+    residuals = centred - batch_means[batch]
+    return residuals.T @ residuals

@@ -11,6 +11,7 @@ import numpy as np
 from .._counts import even_slices, in_threads
 from .._math._neighbours import nearest, nearest_others
 from ._families import LEAST_CELLS, Families, Space, most_diverse_first
+from ._groups import groups_of_batches
 from ._local import local_moves
 
 _LANDMARKS = 4000  # in all; a large study gets a tenth of its cells, up to three times as many, for its rarer types
@@ -86,17 +87,17 @@ class BatchMap(NamedTuple):
         joined = BatchMap(*(np.concatenate(both) for both in zip(self, added, strict=True)))
         return joined, landmarks
 
-    def settled(self, points: np.ndarray, rng: np.random.Generator) -> BatchMap:
-        """Find the moves of the landmarks that were last added, given their coordinates."""
+    def settled(self, points: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> BatchMap:
+        """Find the moves of the landmarks that were last added, given their coordinates and the factors' weights."""
         is_new = np.arange(len(self.batch)) >= len(self.batch) - len(points)
         points = np.concatenate([self.points[~is_new], points])
         moves = self.moves.copy()
         # What was corrected before counts as one batch, which stays put.
         batch = np.where(is_new, self.batch + 1, 0)
+        shifts = np.vstack([np.zeros_like(weights), self.shift * weights])
         for number in np.setdiff1d(self.family[self.batch[is_new]], [-1]):
             rows = np.flatnonzero(self.family[self.batch] == number)
-            if len(np.unique(batch[rows])) > 1:
-                moves[rows] += local_moves(points[rows] + moves[rows], batch[rows], is_new[rows], rng)
+            moves[rows] += _moves_in_family(points[rows] + moves[rows], batch[rows], is_new[rows], shifts, rng)
         return self._replace(points=points, moves=moves)
 
     def correct(self, points: np.ndarray, members: list[np.ndarray]) -> None:
@@ -131,6 +132,22 @@ class BatchMap(NamedTuple):
         """Whether each batch shares a family with another."""
         _, position, sizes = np.unique(self.family, return_inverse=True, return_counts=True)
         return (self.family >= 0) & (sizes[position] > 1)
+
+
+def _moves_in_family(
+    points: np.ndarray, batch: np.ndarray, free: np.ndarray, shifts: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Move the batches, and then any groups of them: samples of one kit find all their neighbours in one another."""
+    present, position = np.unique(batch, return_inverse=True)
+    if len(present) == 1:
+        return np.zeros_like(points)
+    moves = local_moves(points, batch, free, rng)
+    groups = groups_of_batches(shifts[present])
+    if groups is None:
+        return moves
+    group = groups[position]
+    in_free_group = ~np.isin(group, group[~free])
+    return moves + local_moves(points + moves, group, in_free_group, rng)
 
 
 def _landmarks_per_batch(sizes: np.ndarray) -> int:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._math._neighbours import nearest
+from .._math._neighbours import nearest, within
 from .._math._predictor import log_rates
 
 # Finding the translation. More cells on either side, or more steps, find the same one.
@@ -89,26 +89,31 @@ def _translate(points: np.ndarray, fixed: np.ndarray) -> tuple[np.ndarray, np.nd
     """Close the mean gap between mutual neighbours, again and again. Return the shift, and the last pairs' rows."""
     shift = np.zeros(points.shape[1], points.dtype)
     for _ in range(_MOST_STEPS):
-        of_points, of_fixed = _mutual_pairs(points + shift, fixed)
+        of_points, of_fixed, mutuality = _mutual_pairs(points + shift, fixed)
         gaps = fixed[of_fixed] - points[of_points] - shift
-        step = gaps.mean(0)
+        step = np.average(gaps, axis=0, weights=mutuality)
         shift += step
         if step @ step < _SETTLED * gaps.var(0).sum():
             break
     return shift, of_points, of_fixed
 
 
-def _mutual_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the rows of the pairs that are among each other's neighbours. The nearest pair always is."""
-    forward = nearest(first, second, np.clip(len(second) // 5, 3, _NEIGHBOURS)).indices
-    reached, position = np.unique(forward, return_inverse=True)
-    back = nearest(second[reached], first, np.clip(len(first) // 5, 3, _NEIGHBOURS)).indices
-    returned = np.zeros((len(reached), len(first)), dtype=bool)
-    np.put_along_axis(returned, back, True, axis=1)
-    mutual = returned[position, np.arange(len(first))[:, None]]
-    if not mutual.any():  # only among exact ties
-        mutual[:, 0] = True
-    return np.nonzero(mutual)[0], forward[mutual]
+def _mutual_pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the rows of the pairs that are within each other's reach, and how fully they are."""
+    forward = nearest(first, second, _rank_of_reach(len(second)))
+    reached, position = np.unique(forward.indices, return_inverse=True)
+    back = nearest(second[reached], first, _rank_of_reach(len(first)))
+    reach = np.minimum(forward.squared_distance[:, -1:], back.squared_distance[position, -1])
+    mutuality = within(forward.squared_distance, reach)
+    if not mutuality.any():  # only among exact ties
+        mutuality[:, 0] = 1
+    of_first, rank = np.nonzero(mutuality)
+    return of_first, forward.indices[of_first, rank], mutuality[of_first, rank]
+
+
+def _rank_of_reach(n_cells: int) -> int:
+    """Return the rank of the first cell that is no longer a neighbour."""
+    return np.clip(n_cells // 5, 3, _NEIGHBOURS) + 1
 
 
 def _shared_variance(first: np.ndarray, second: np.ndarray) -> tuple[float, float]:

@@ -7,6 +7,7 @@ import numpy as np
 
 _DISTANCES_AT_ONCE = 2**17  # which stay in the cache
 _LEAST_POINTS_AT_ONCE = 64  # a thinner matrix product would spend its time reading the other side
+_SOFT_EDGE = 0.08  # of a limit on the squared distance; a narrower edge magnifies rounding
 
 
 class Neighbours(NamedTuple):
@@ -36,6 +37,12 @@ def nearest_others(points: np.ndarray, k: int) -> Neighbours:
     """Find each point's `k` nearest among the rest. A lone point has none."""
     found = nearest(points, points, k + 1)
     return Neighbours(found.indices[:, 1:], found.squared_distance[:, 1:])
+
+
+def within(squared_distance: np.ndarray, limit: np.ndarray) -> np.ndarray:
+    """Return 1 inside the limit and 0 beyond it. Its edge is soft, so that rounding cannot switch a neighbour off."""
+    room = 1 - squared_distance / (limit + 1e-12)
+    return np.clip(room / _SOFT_EDGE, 0, 1)
 
 
 @numba.njit(nogil=True, cache=True)

@@ -99,4 +99,4 @@ class Layout(NamedTuple):
 
     def _settled(self, cells: Cells, landmarks: np.ndarray, rng: np.random.Generator) -> Layout:
         points, _ = self.uncorrected(cells.z.at(landmarks), self.batch_map.shift[cells.batch[landmarks]])
-        return self._replace(batch_map=self.batch_map.settled(points, rng))
+        return self._replace(batch_map=self.batch_map.settled(points, self.weights, rng))
