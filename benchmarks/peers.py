@@ -25,11 +25,11 @@ def log_normalised(counts, target_sum=None):
 
 def with_pca(logged, batch=None, scale=False):
     """Run the second half of Scanpy's pipeline in place: variable genes, any scaling, and 50 components."""
-    batch_key = None
+    batch_column = None
     if batch is not None:
-        batch_key = "batch"
-        logged.obs[batch_key] = pd.Categorical(batch)
-    sc.pp.highly_variable_genes(logged, n_top_genes=N_GENES, batch=batch_key, subset=scale)
+        batch_column = "obs.batch"
+        logged.obs["batch"] = pd.Categorical(batch)
+    sc.pp.highly_variable_genes(logged, n_top_genes=N_GENES, batch=batch_column, subset=scale)
     if scale:
         sc.pp.scale(logged, max_value=10)
     sc.pp.pca(logged)
@@ -119,7 +119,7 @@ def harmony_embedding(counts, batch):
 def scanpy_harmony(points, batch):
     adata = as_anndata(points, batch=batch)
     adata.obsm["pca"] = points
-    return sc.pp.harmony_integrate(adata, "batch", use="obsm.pca", out=True, rng=0)
+    return sc.pp.harmony_integrate(adata, "obs.batch", use="obsm.pca", out=True, rng=0)
 
 
 @cached
@@ -140,7 +140,7 @@ def scvi_embedding(counts, batch=None):
         scvi.model.SCVI.setup_anndata(adata)
         model = scvi.model.SCVI(adata, gene_likelihood="nb")
     else:
-        scvi.model.SCVI.setup_anndata(adata, batch_key="batch")
+        scvi.model.SCVI.setup_anndata(adata, batch_column="batch")
         # The size is that of its tutorial on integration.
         model = scvi.model.SCVI(adata, gene_likelihood="nb", n_layers=2, n_latent=30)
     model.train(enable_progress_bar=False)
