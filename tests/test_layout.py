@@ -1,6 +1,7 @@
-"""Imports run one way, down the flow."""
+"""Imports run one way, down the flow, and statements do one thing."""
 
 import ast
+import inspect
 from graphlib import TopologicalSorter
 from importlib.util import resolve_name
 from pathlib import Path
@@ -35,3 +36,19 @@ def test_imports_follow_the_flow_and_form_no_circle():
     assert [(module, used) for module in graph for used in graph[module] if stage(used) > stage(module)] == []
     models = [(module, used) for module in graph for used in graph[module] if used.startswith("nbvcp._models.")]
     assert [pair for pair in models if not pair[0].startswith("nbvcp._models")] == []
+
+
+def test_no_statement_assigns_several_values_side_by_side():
+    packed = []
+    for path in ROOT.rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.Assign) and all(isinstance(x, ast.Tuple) for x in (node.targets[0], node.value)):
+                packed.append(f"{path}:{node.lineno}")
+    assert packed == []
+
+
+def test_editors_can_read_every_public_signature():
+    """`inspect.signature` evaluates annotations, so it fails on a name that was imported only for mypy."""
+    for module in (nbvcp.pp, nbvcp.tl, nbvcp.get, nbvcp.pl, nbvcp.io, nbvcp.datasets, nbvcp.thinning):
+        for name in module.__all__:
+            assert inspect.signature(getattr(module, name)).return_annotation is not inspect.Signature.empty

@@ -12,7 +12,7 @@ from scipy import sparse, stats
 from ..._base import _messages as messages
 from ..._base._fields import reported, spread, stored
 from ..._base._options import SVIOptions
-from ..._counts import Statistics, Summary, even_slices, merge, with_values
+from ..._counts import Statistics, Summary, even_slices, in_threads, merge, with_values
 from ..._integration import remarks
 from ..._math._distribution import CountDistribution, log_coefficient
 from ..._math._predictor import cell_terms, gene_terms
@@ -25,7 +25,7 @@ from ._state import Gaussian
 from ._sums import Mass, bands, means_at, saturated_sums
 
 _PSEUDO_COUNT = 0.1  # keeps the capture of an empty cell above 0
-_CELLS_AT_ONCE = 2048  # that are placed together, since a Dask chunk may be large
+_CELLS_AT_ONCE = 2048  # that are worked on together, since a Dask chunk may be large
 _BLOCK_SCALE = 0.25  # placing takes long for each count, so smaller blocks keep all threads busy on small data
 _BANDS = 64  # of a gene's means, over which expectations are summed
 _GENES_IN_CACHE = 512  # whose bands' distributions are held at once
@@ -220,7 +220,14 @@ class Factors(Fit):
             yield StandIns(distribution, found.cells[genes].T, found.weights[genes].T, genes)
 
     def zero_residuals(self, genes: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return saturated_sums(*self.terms(), self.dispersion, genes, cells)
+        of_cell, of_gene = self.terms()
+
+        def add_up(rows: slice) -> Summary:
+            of_cells, of_genes = saturated_sums(of_cell[rows], of_gene, self.dispersion, genes, cells[rows])
+            return Summary({"sums": of_cells}, {"sums": of_genes})
+
+        found = merge(in_threads(add_up, even_slices(len(of_cell), _CELLS_AT_ONCE)))
+        return found.cells["sums"], found.sums["sums"]
 
     scores_are_bounds = True
 
