@@ -305,17 +305,22 @@ def test_any_declared_field_survives_a_file_and_a_slice(small, tmp_path, kind):
 class Toy(Fit):
     """A model that answers only what it must: each gene has its mean, and all have one shape."""
 
+    mean_total: float = stored("uns")
+
     @classmethod
     def fit(cls, problem):
-        molecules = problem.statistics.histogram.gene_sums(len(problem.statistics.mask)) + 1
-        mean = molecules / molecules.sum() * problem.totals.mean()
+        mask = problem.statistics.mask
+        molecules = problem.statistics.histogram.gene_sums(len(mask))[mask] + 1
+        mean_total = problem.totals[problem.above_floor].mean()
+        mean = molecules / molecules.sum() * mean_total
         ones = np.ones(len(mean))
         problem.history.converged = True
-        of_genes = cls(r=ones, r_sd=ones, mean=mean, dispersion=ones, dispersion_sd=ones, mean_capture=0.1)
-        return of_genes.place(problem.statistics, problem.totals, problem.labels)
+        fit = cls(r=ones, r_sd=ones, mean=mean, dispersion=ones, dispersion_sd=ones, mean_capture=0.1)
+        fit = fit.changed(mean_total=mean_total).spread(mask)
+        return fit.place(problem.statistics, problem.totals, problem.labels)
 
     def place(self, statistics, totals, labels):
-        return self.changed(mass=totals.astype(float)).with_capture(totals / self.mean.sum(), 0.1)
+        return self.changed(mass=totals.astype(float)).with_capture(totals / self.mean_total, 0.1)
 
     def distribution(self, cell, gene):
         return CountDistribution(self.r[gene], self.relative_capture[cell] * self.mean[gene] / self.r[gene])
@@ -335,3 +340,15 @@ def test_a_model_needs_five_methods(small, monkeypatch):
     np.testing.assert_allclose(projected.layers["nbvcp_residuals"], small.layers["nbvcp_residuals"][:50], atol=1e-5)
     assert nv.get.composition(small)["mean"].sum() == pytest.approx(1)
     assert nv.tl.compare(small, {"toy": {}})["n_parameters"].item() == small.n_vars
+    assert len(nv.pl.posterior(small, small.var_names[:2], show=False).axes) >= 2
+
+
+def test_a_model_of_five_methods_serves_other_genes(small, monkeypatch):
+    monkeypatch.setattr(_fitting, "SharedP", Toy)
+    mask = np.arange(small.n_vars) > 0
+    nv.tl.nbvcp(small, mask_var=mask)
+    np.testing.assert_array_equal(small.var["nbvcp_r"].notna(), mask)
+    query = ad.AnnData(small.X)[:, :-1].copy()
+    query.var_names = small.var_names[:-1]
+    nv.tl.project(query, small)
+    assert query.obs["nbvcp_relative_capture"].mean() == pytest.approx(1, rel=0.01)

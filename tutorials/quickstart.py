@@ -41,7 +41,7 @@ def unused_names(folder, stem):
 def analyse(adata, layer):
     nv.tl.nbvcp(adata, n_factors=30, layer=layer)
     sc.pp.neighbors(adata, use="obsm.X_nbvcp")
-    sc.tl.leiden(adata, flavor="igraph", n_iterations=2, resolution=0.6, key_added=CLUSTERS)
+    sc.tl.leiden(adata, flavor="igraph", n_iterations=2, resolution=0.6, out=f"obs.{CLUSTERS}")
     sc.tl.umap(adata)
     if adata.obs[CLUSTERS].value_counts().ge(4).sum() > 1:  # markers need two clusters of four cells
         nv.tl.markers(adata, CLUSTERS, layer=layer)

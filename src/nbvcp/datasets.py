@@ -13,13 +13,12 @@ from ._base._checks import Seed, positive, probabilities, whole
 __all__ = ["pbmc", "simulate"]
 
 _ENTRIES_AT_ONCE = 2_000_000  # bounds the dense draws, whatever the size of the result
-_SCANPYS_TARGET_SUM = 1e4  # the total to which its copy of the blood cells was normalised
 
 
 def pbmc() -> AnnData:
     """Return the UMI counts of 700 blood cells and 765 genes, with cell types in `obs["label"]`.
 
-    They are recovered exactly from `scanpy.datasets.pbmc68k_reduced`, a sample of 10x Genomics' PBMC 68k data
+    They come from `scanpy.datasets.pbmc68k_reduced`, a sample of 10x Genomics' PBMC 68k data
     (Zheng et al. 2017) that ships with Scanpy.
 
     Examples
@@ -31,13 +30,10 @@ def pbmc() -> AnnData:
     from scanpy.datasets import pbmc68k_reduced
 
     source = pbmc68k_reduced()
-    normalised = np.expm1(source.raw.X.toarray().astype(float))
-    totals = source.obs["n_counts"].to_numpy()
-    counts = normalised * totals[:, None] / _SCANPYS_TARGET_SUM
     return AnnData(
-        sparse.csr_matrix(np.round(counts).astype(np.int32)),
+        sparse.csr_matrix(source.layers["counts"], dtype=np.int32),
         obs=source.obs[["bulk_labels"]].rename(columns={"bulk_labels": "label"}).rename_axis(None),
-        var=pd.DataFrame(index=source.raw.var_names.rename(None)),
+        var=pd.DataFrame(index=source.var_names.rename(None)),
     )
 
 

@@ -26,8 +26,8 @@ def backed_csc_rows(dataset: CSCDataset, rows: slice, block_size: int) -> sparse
     n_genes = dataset.shape[1]
     genes_in_block = block_size * n_genes // max(n_stored(dataset), 1)
     step = max(genes_in_block, 1)
-    slabs = (cast("sparse.csc_array", dataset[:, start : start + step]) for start in range(0, n_genes, step))
-    parts = [columns[rows] for columns in slabs]
+    of_columns = (cast("sparse.csc_array", dataset[:, start : start + step]) for start in range(0, n_genes, step))
+    parts = [columns[rows] for columns in of_columns]
     return sparse.hstack(parts, format="csc").tocsr()
 
 

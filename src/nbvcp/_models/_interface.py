@@ -149,11 +149,18 @@ class Fit(Record, ABC):
     @classmethod
     @abstractmethod
     def fit(cls, problem: Problem) -> Self:
-        """Fit the counts. The result is at the scale of the prior on capture; `fit_model` completes it."""
+        """Fit the genes in `statistics.mask`, and set `history.converged`.
+
+        The result is at the scale of the prior on capture; `fit_model` completes it.
+        """
 
     @abstractmethod
     def place(self, statistics: Statistics, totals: np.ndarray, labels: Labels) -> Self:
-        """Replace the cells by new ones, whose columns are this fit's genes."""
+        """Replace the cells by new ones.
+
+        This fit has been matched to their genes: it lacks those that they lack, and is NaN for those that it never saw.
+        Their `totals` are scaled up to all the genes that were fitted.
+        """
 
     @abstractmethod
     def distribution(self, cell: np.ndarray, gene: np.ndarray) -> CountDistribution:
@@ -215,15 +222,23 @@ class Fit(Record, ABC):
         return None
 
     def marginals(self) -> Iterator[Marginal]:
-        """Yield the posterior of each cell's capture. Models add their own parameters."""
+        """Yield the posteriors that `pl.posterior` draws."""
+        yield from self.marginals_of_r()
+        yield from self.marginals_of_capture()
+
+    # What is the same for all models.
+
+    def marginals_of_r(self) -> Iterator[Marginal]:
+        for gene, (r, sd) in enumerate(zip(self.r, self.r_sd, strict=True)):
+            yield Marginal("r", {"": stats.lognorm(sd / r, scale=r)}, None, gene=gene)
+
+    def marginals_of_capture(self) -> Iterator[Marginal]:
         prior = self.prior_of_capture()
         if prior is None and self.spike_capture is None:  # capture is not a parameter
             return
         density = None if prior is None else prior.pdf
         for cell, (a, b) in enumerate(zip(*self._capture_shapes(), strict=True)):
             yield Marginal("capture", {"": stats.beta(a, b)}, density, cell=cell)
-
-    # What is the same for all models.
 
     @reported("obs")
     def capture(self) -> np.ndarray:

@@ -74,8 +74,7 @@ def markers(
     samples that were not used. With `within`, or labels that are not text or have a colon,
     `obs["nbvcp_markers_groups"]` has the groups under the names by which Scanpy looks for them.
 
-    As with Scanpy's own results, `adata.rename_categories` carries over only if every group was tested. The tables
-    beside the results take the new names when :func:`~nbvcp.get.markers` or :func:`~nbvcp.pl.markers` next reads them.
+    After renaming groups, run the test again.
 
     Examples
     --------

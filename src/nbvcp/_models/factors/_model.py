@@ -278,8 +278,7 @@ class Factors(Fit):
         return super().variables() | added
 
     def marginals(self) -> Iterator[Marginal]:
-        for gene, (r, sd) in enumerate(zip(self.r, self.r_sd, strict=True)):
-            yield Marginal("r", {"": stats.lognorm(sd / r, scale=r)}, None, gene=gene)
+        yield from self.marginals_of_r()
         for cell, (mean, sd) in enumerate(zip(self.factors[:, 0], self.factors_sd[:, 0], strict=True)):
             yield Marginal("first factor", {"": stats.norm(mean, sd)}, stats.norm.pdf, cell=cell)
 

@@ -152,4 +152,4 @@ class Genewise(Proportional):
             if self.gate is not None:
                 prior = stats.beta(*self.params["priors"]["gate"])
                 yield Marginal("gate", {"": beta_with(self.gate[gene], self.gate_sd[gene])}, prior.pdf, gene=gene)
-        yield from super().marginals()
+        yield from self.marginals_of_capture()

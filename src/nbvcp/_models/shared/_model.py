@@ -147,7 +147,7 @@ class SharedP(Proportional):
         for gene in range(len(r)):
             posteriors = {name: _gamma_with(r[gene, k], r_sd[gene, k]) for k, name in enumerate(names)}
             yield self.marginal_of_r(gene, posteriors)
-        yield from super().marginals()
+        yield from self.marginals_of_capture()
 
 
 def _gamma_with(mean: float, sd: float) -> rv_frozen:
