@@ -134,6 +134,14 @@ def test_names_are_read_even_if_the_index_was_not_loaded(small, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::anndata.OldFormatWarning")
+@pytest.mark.parametrize("step", [nv.pp.normalize, nv.tl.nbvcp])
+def test_lazy_tables_without_columns_give_no_warning(small, tmp_path, step):
+    ad.AnnData(small.X).write_h5ad(tmp_path / "bare.h5ad")
+    lazy = ad.experimental.read_lazy(tmp_path / "bare.h5ad")
+    step(lazy)
+    np.testing.assert_array_equal(lazy.obs["nbvcp_total"], dense(small.X).sum(1))
+
+
 def test_an_old_dense_file_gets_lazy_layers(small, tmp_path):
     small.X = dense(small.X)
     small.write_h5ad(tmp_path / "old.h5ad")

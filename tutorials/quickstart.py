@@ -20,9 +20,9 @@ def read(path):
     if not path.exists():
         raise ValueError(f"{path} does not exist.")
     if path.is_dir():
-        return sc.read_10x_mtx(path, gex_only=False)
+        return sc.io.read_10x_mtx(path, gex_only=False)
     if path.suffix.lower() == ".h5":
-        return sc.read_10x_h5(path, gex_only=False)
+        return sc.io.read_10x_h5(path, gex_only=False)
     if path.suffix.lower() == ".h5ad":
         return ad.read_h5ad(path)
     raise ValueError(f"{path} is not an .h5ad file, a 10x .h5 file or a 10x folder.")

@@ -43,24 +43,33 @@ def commit(adata: AnnData, changes: Values) -> None:
     """Rule 2. Set the keys of a `writable` object, deleting those given as `None`. On any error, put all back."""
     undo = []
     try:
-        # Lazily read tables stay lazy, because that alone stops anndata from writing over the store that it reads.
         for axis in ("obs", "var"):
-            table = getattr(adata, axis)
-            undo.append(partial(setattr, adata, axis, table))
-            setattr(adata, axis, table.copy(deep=False))
+            columns = {name: value for (attribute, name), value in changes.items() if attribute == axis}
+            if columns:
+                table = getattr(adata, axis)
+                changed = _with_columns(table, columns)
+                undo.append(partial(setattr, adata, axis, table))
+                setattr(adata, axis, changed)
         for (attribute, name), value in changes.items():
             if (attribute, name) == X:
                 undo.append(partial(setattr, adata, "X", adata.X))
                 adata.X = value
-                continue
-            entries = getattr(adata, attribute)
-            if attribute not in ("obs", "var"):  # those are put back whole
+            elif attribute not in ("obs", "var"):
+                entries = getattr(adata, attribute)
                 undo.append(partial(_put, entries, name, entries.get(name)))
-            _put(entries, name, value)
+                _put(entries, name, value)
     except BaseException:
         for step in reversed(undo):
             step()
         raise
+
+
+def _with_columns(table: Table, columns: dict[str, Any]) -> Table:
+    """Return a changed copy. A lazy table stays lazy, since that alone stops anndata from writing over its source."""
+    changed = table.copy(deep=False)
+    for name, value in columns.items():
+        _put(changed, name, value)
+    return changed
 
 
 def _put(entries: Table | MutableMapping[str, Any], name: str, value: Any) -> None:
