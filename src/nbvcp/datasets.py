@@ -31,7 +31,7 @@ def pbmc() -> AnnData:
 
     source = pbmc68k_reduced()
     return AnnData(
-        sparse.csr_matrix(source.layers["counts"], dtype=np.int32),
+        sparse.csr_matrix(source.layers["counts"].toarray().astype(np.int32)),
         obs=source.obs[["bulk_labels"]].rename(columns={"bulk_labels": "label"}).rename_axis(None),
         var=pd.DataFrame(index=source.var_names.rename(None)),
     )
