@@ -140,7 +140,7 @@ def scvi_embedding(counts, batch=None):
         scvi.model.SCVI.setup_anndata(adata)
         model = scvi.model.SCVI(adata, gene_likelihood="nb")
     else:
-        scvi.model.SCVI.setup_anndata(adata, batch_column="batch")
+        scvi.model.SCVI.setup_anndata(adata, batch_key="batch")
         # The size is that of its tutorial on integration.
         model = scvi.model.SCVI(adata, gene_likelihood="nb", n_layers=2, n_latent=30)
     model.train(enable_progress_bar=False)

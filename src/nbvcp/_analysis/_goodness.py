@@ -42,9 +42,11 @@ def goodness(counts: Counts, whole_fit: Fit, above_floor: np.ndarray) -> Goodnes
         raise ValueError("The object has no fitted genes left, or only near-empty cells.")
     fit = whole_fit.subset(genes=fitted)
     scored = fit.mean >= min(_LEAST_MEAN, np.median(fit.mean))
-    of_cells, observed = counts.reduce(*fit.by_block(partial(_observe, fitted=fitted, scored=scored)), above_floor)
+    observe = partial(_observe, fitted=fitted, scored=scored)
+    non_zeros = counts.reduce(*fit.by_block(observe), above_floor)
+    observed = non_zeros.sums
     zeros_of_cells, zeros_of_genes = fit.zero_residuals(scored, above_floor)
-    cell_score = of_cells["residuals"] + zeros_of_cells
+    cell_score = non_zeros.cells["residuals"] + zeros_of_cells
     expected = _expect(fit.subset(above_floor))
 
     bins = observed["bins"].T.astype(float)

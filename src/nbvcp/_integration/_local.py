@@ -77,7 +77,8 @@ class _Landmarks:
 
     def pulls(self, points: np.ndarray) -> np.ndarray:
         """Return the smoothed mean of the ways from each landmark to its partners."""
-        (mover, partner, squared_distance), mutuality, mixing = self._mutual_pairs(points)
+        pairs, mutuality, mixing = self._mutual_pairs(points)
+        mover, partner, squared_distance = pairs
         half_weight_at = (self._spacing[mover] + self._spacing[partner]) / 2 * _FARTHEST**2
         remoteness = np.minimum(squared_distance / (half_weight_at + 1e-12), 100)  # so that the power stays finite
         weight = mutuality / (1 + remoteness**_SHARPNESS)

@@ -52,13 +52,8 @@ def review_reference(totals: np.ndarray, reference: float) -> str:
     """Warn of a reference that many cells fall far short of, and return what the log should say of it."""
     above_floor = totals[totals >= depth_floor(totals)]
     short = np.mean(above_floor * UNBIASED_RATIO < reference)
-    default = default_reference_depth(totals)
-    if short > NOTABLE_SHARE and default < reference:  # among a few cells, even the default can leave one short
-        messages.warn(
-            f"{short:.0%} of the cells have under half the reference depth of {reference:,.0f} UMIs, so their log "
-            f"counts come out too low and make false markers. `reference_depth={default:.0f}` would serve these "
-            "cells; for a projection, give it to the reference's fit."
-        )
+    if short > NOTABLE_SHARE:
+        _warn_of_high_reference(short, reference, default_reference_depth(totals))
     text = f"log counts at {reference:,.0f} UMIs"
     median = np.median(above_floor)
     if reference * FAR_BELOW >= median:
@@ -67,3 +62,12 @@ def review_reference(totals: np.ndarray, reference: float) -> str:
         f"{text} (far below the median of {median:,.0f}, which blurs close cell types: cluster on the "
         "embedding from `nv.tl.nbvcp(adata, n_factors=30)`)"
     )
+
+
+def _warn_of_high_reference(short: float, reference: float, default: float) -> None:
+    if default < reference:  # among a few cells, even the default can leave one short
+        messages.warn(
+            f"{short:.0%} of the cells have under half the reference depth of {reference:,.0f} UMIs, so their log "
+            f"counts come out too low and make false markers. `reference_depth={default:.0f}` would serve these "
+            "cells; for a projection, give it to the reference's fit."
+        )
